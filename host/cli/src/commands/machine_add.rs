@@ -1,0 +1,120 @@
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use hostler_model::api::{Accepted, AddMachines};
+use hostler_model::ports::PortRequest;
+use hostler_model::user_data::{UserData, ssh_keys};
+use serde::Deserialize;
+
+use super::Session;
+use super::wait::Waiting;
+use crate::home::read_limited;
+
+/// Far above what any cloud takes. The server knows the cloud's own limit.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where to start them [default: the only environment]
+    #[arg(short, long, value_name = "ENV")]
+    environment: Option<String>,
+    /// How many
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 1)]
+    count: u64,
+    /// Serves wherever an id does; adding a name twice adds one machine
+    #[arg(long)]
+    name: Option<String>,
+    /// Such as ubuntu@24.04, or the cloud's own name or id [default: the environment's]
+    #[arg(long)]
+    image: Option<String>,
+    /// Such as "cores=2 mem=4G"; the keys are arch, cores, mem, root-disk, gpus, instance-type, zones and allocate-public-ip
+    #[arg(long)]
+    constraints: Vec<String>,
+    /// Only this zone
+    #[arg(long)]
+    zone: Option<String>,
+    /// Use spot capacity, which the cloud may take back
+    #[arg(long)]
+    spot: bool,
+    /// For cloud-init
+    #[arg(long, value_name = "FILE")]
+    user_data_file: Option<PathBuf>,
+    /// A public key, or a file of them; repeatable
+    #[arg(long, value_name = "KEY")]
+    ssh_key: Vec<String>,
+    /// Repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    tag: Vec<(String, String)>,
+    /// One of the provider's own options, its value in TOML or plain text; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    option: Vec<(String, String)>,
+    /// Such as 443, or "22 from 203.0.113.0/24"; repeatable
+    #[arg(long)]
+    port: Vec<PortRequest>,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
+}
+
+fn unique(what: &str, pairs: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
+    let mut map = BTreeMap::new();
+    for (key, value) in pairs {
+        if map.insert(key.clone(), value).is_some() {
+            bail!("the {what} `{key}` is given twice");
+        }
+    }
+    Ok(map)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let bytes = read_limited(path, MAX_FILE_BYTES)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{} is larger than 1 MiB", path.display());
+    Ok(bytes)
+}
+
+/// Checked here, so that a private key given in error never leaves this machine.
+fn keys(given: &str) -> Result<Vec<String>> {
+    let path = Path::new(given);
+    if !path.exists() && given.trim().contains(char::is_whitespace) {
+        return ssh_keys(given).context("--ssh-key");
+    }
+    let text = String::from_utf8(read(path)?).with_context(|| format!("{given} is not UTF-8"))?;
+    ssh_keys(&text).context(given.to_owned())
+}
+
+fn option_value(text: String) -> serde_json::Value {
+    let typed = toml::de::ValueDeserializer::parse(&text).and_then(serde_json::Value::deserialize);
+    typed.unwrap_or_else(|_| text.clone().into())
+}
+
+impl Session {
+    pub(super) async fn add(&self, options: Options) -> Result<()> {
+        let keys: Result<Vec<_>> = options.ssh_key.iter().map(|given| keys(given)).collect();
+        let own = unique("option", options.option)?.into_iter();
+        let request = AddMachines {
+            environment: options.environment,
+            count: Some(options.count),
+            name: options.name,
+            image: options.image,
+            constraints: options.constraints.join(" ").parse()?,
+            zone: options.zone,
+            spot: options.spot,
+            user_data: UserData(
+                options.user_data_file.as_deref().map(read).transpose()?.unwrap_or_default(),
+            ),
+            ssh_keys: keys?.concat(),
+            tags: unique("tag", options.tag)?,
+            options: own.map(|(key, text)| (key, option_value(text))).collect(),
+            ports: options.port,
+        };
+        let accepted: Accepted = self.client.post(&["machines"], &request).await?;
+        let verb = if accepted.count == 0 { "Found" } else { "Added" };
+        self.see_through(verb, &accepted, &options.waiting).await
+    }
+}

@@ -1,0 +1,266 @@
+//! Puts the configuration file and the providers folder in force, whole or not at all.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use hostler_egress::Egress;
+use hostler_model::api::{Finding, ProviderView};
+use hostler_model::config::{Config, EnvironmentConfig, Mistake, Source};
+use hostler_model::deployment::{Configured, Deployment};
+use hostler_model::spec::Spec;
+use hostler_provisioner::{Assignment, Provisioner};
+use hostler_sandbox::{Binding, Component, Sandbox};
+use hostler_server::Host;
+use hostler_store::Store;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{sleep, timeout};
+
+use super::providers::{Providers, Stamp};
+use crate::home::{Home, read_limited};
+
+/// A file is read only once it has been left alone this long, since editors write in steps.
+const QUIET: Duration = Duration::from_millis(30);
+/// A request waits this long for a reload, and is then answered by what is in force.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Reloader {
+    loader: Arc<Mutex<Loader>>,
+    current: watch::Sender<InForce>,
+}
+
+#[derive(Clone, Default)]
+struct InForce {
+    deployment: Arc<Deployment>,
+    assignments: BTreeMap<String, Assignment>,
+    listen: Option<SocketAddr>,
+    listener_error: Option<String>,
+}
+
+struct Loader {
+    home: Home,
+    store: Store,
+    providers: Providers,
+    provisioner: Provisioner,
+    current: watch::Sender<InForce>,
+    /// The file as last tried; the inner None is a file that is not there.
+    tried: Option<Option<Stamp>>,
+    stopped: bool,
+}
+
+/// An environment that is new or changed, and has passed every check.
+struct Prepared {
+    configured: Configured,
+    component: Component,
+    egress: Egress,
+}
+
+impl Reloader {
+    pub fn new(home: Home, store: Store) -> anyhow::Result<Self> {
+        let providers = Providers::new(Sandbox::new(Some(&home.cache()))?, home.providers());
+        let (current, provisioner) = (watch::Sender::default(), Provisioner::new(store.clone()));
+        let loader = Loader {
+            home,
+            store,
+            providers,
+            provisioner,
+            current: current.clone(),
+            tried: None,
+            stopped: false,
+        };
+        Ok(Self { loader: Arc::new(Mutex::new(loader)), current })
+    }
+
+    /// Also tries a refused file again, since what refused it may have passed.
+    pub async fn reload(&self) {
+        let refused = self.current.borrow().deployment.config_error.is_some();
+        self.loader.lock().await.reload(refused).await;
+    }
+
+    pub fn listen(&self) -> Option<SocketAddr> {
+        self.current.borrow().listen
+    }
+
+    pub fn report_listener(&self, error: Option<String>) {
+        self.current.send_modify(|current| {
+            if let Some(error) = error.as_ref().filter(|_| error != current.listener_error) {
+                tracing::error!("{error}");
+            }
+            current.listener_error = error;
+        });
+    }
+
+    pub async fn stop(&self) {
+        let mut loader = self.loader.lock().await;
+        loader.stopped = true;
+        loader.provisioner.retain(|_| false).await;
+    }
+}
+
+#[async_trait]
+impl Host for Reloader {
+    async fn deployment(&self) -> Arc<Deployment> {
+        // In a task of its own, so that a client that hangs up cannot cut a reload short.
+        let loader = self.loader.clone();
+        let reload = tokio::spawn(async move { loader.lock().await.reload(false).await });
+        _ = timeout(REQUEST_PATIENCE, reload).await;
+        let current = self.current.borrow();
+        match (&current.deployment.config_error, &current.listener_error) {
+            (None, Some(error)) => Arc::new(Deployment {
+                config_error: Some(error.clone()),
+                ..(*current.deployment).clone()
+            }),
+            _ => current.deployment.clone(),
+        }
+    }
+
+    async fn providers(&self) -> Vec<ProviderView> {
+        self.deployment().await;
+        self.loader.lock().await.providers.views().await
+    }
+
+    async fn check(&self, environment: &str, spec: &Spec, pinned: Option<&str>) -> Vec<Finding> {
+        let assignment = self.current.borrow().assignments.get(environment).cloned();
+        match assignment {
+            Some(assignment) => hostler_provisioner::check(&assignment, spec, pinned).await,
+            None => Vec::new(),
+        }
+    }
+}
+
+impl Loader {
+    fn stamp(&self) -> Option<Stamp> {
+        self.home.config.metadata().ok().as_ref().map(Stamp::from)
+    }
+
+    async fn reload(&mut self, again: bool) {
+        let (providers_changed, mut stamp) = (self.providers.rescan().await, self.stamp());
+        if self.stopped || !(again || providers_changed || self.tried != Some(stamp)) {
+            return;
+        }
+        while self.tried.is_some_and(|tried| tried != stamp) {
+            self.tried = Some(stamp);
+            sleep(QUIET).await;
+            stamp = self.stamp();
+        }
+        self.tried = Some(stamp);
+        let mut next = self.current.borrow().clone();
+        let config_error = self.apply(&mut next).await.err();
+        match (&config_error, &next.deployment.config_error) {
+            (Some(error), before) if before.as_ref() != Some(error) => {
+                tracing::error!(
+                    "the configuration is refused, and the last good one stays: {error}"
+                );
+            }
+            (Some(_), _) => {}
+            (None, _) => {
+                tracing::info!(environments = next.assignments.len(), "configuration in force")
+            }
+        }
+        let environments =
+            next.assignments.iter().map(|(name, one)| (name.clone(), one.configured.clone()));
+        let provider_errors = self.providers.errors();
+        next.deployment = Arc::new(Deployment {
+            environments: environments.collect(),
+            provider_errors,
+            config_error,
+        });
+        self.current.send_replace(next);
+    }
+
+    fn read(&self) -> Result<Source, String> {
+        let path = &self.home.config;
+        let name = path.display().to_string();
+        match read_limited(path, Source::MAX_BYTES) {
+            Ok(bytes) => Source::new(&name, bytes),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(format!("{name} does not exist; `hostler init` writes a first one"))
+            }
+            Err(error) => Err(format!("cannot read {name}: {error}")),
+        }
+    }
+
+    async fn apply(&mut self, current: &mut InForce) -> Result<(), String> {
+        let source = self.read()?;
+        let config = Config::parse(&source)?;
+        let mut changed = Vec::new();
+        for (name, environment) in &config.environments {
+            let prepared = self.prepare(name, environment, current.assignments.get(name)).await;
+            changed
+                .extend(prepared.map_err(|mistake| source.explain(&mistake.in_environment(name)))?);
+        }
+        if let Some(mistake) = self.abandoned(&config).await.map_err(|error| error.to_string())? {
+            return Err(source.explain(&mistake));
+        }
+
+        let configured = |name: &str| config.environments.contains_key(name);
+        self.provisioner.retain(configured).await;
+        current.assignments.retain(|name, _| configured(name));
+        current.listen = Some(config.server.listen);
+        for Prepared { configured, component, egress } in changed {
+            let name = configured.name.clone();
+            let admitted = self.store.admit(&name, &configured.config.provider).await;
+            let provider = component.bind(Binding {
+                mark: admitted.map_err(|error| error.to_string())?.mark,
+                name: name.clone(),
+                settings: configured.config.settings.clone(),
+                egress: Arc::new(egress),
+                state: self.store.provider_state(&name),
+            });
+            let assignment = Assignment { configured: Arc::new(configured), provider };
+            self.provisioner.assign(assignment.clone());
+            current.assignments.insert(name, assignment);
+        }
+        Ok(())
+    }
+
+    /// None where the environment is in force as it is.
+    async fn prepare(
+        &mut self,
+        name: &str,
+        config: &EnvironmentConfig,
+        current: Option<&Assignment>,
+    ) -> Result<Option<Prepared>, Mistake> {
+        let loaded = self.providers.get(&config.provider).await;
+        let loaded = loaded.map_err(|cause| Mistake::at(["provider"], cause))?;
+        let manifest = loaded.component.manifest().clone();
+        let configured = Configured {
+            name: name.into(),
+            config: config.clone(),
+            manifest,
+            component: loaded.digest,
+        };
+        if current.is_some_and(|current| *current.configured == configured) {
+            return Ok(None);
+        }
+        config.check_against(&configured.manifest)?;
+        let folder = self.home.config.parent().unwrap_or(Path::new(""));
+        let egress = Egress::new(config, &configured.manifest.endpoints, folder).await?;
+        Ok(Some(Prepared { configured, component: loaded.component, egress }))
+    }
+
+    /// An environment whose machines the new configuration would leave with no one to end them.
+    async fn abandoned(&self, config: &Config) -> hostler_store::Result<Option<Mistake>> {
+        let mut snapshot = self.store.read().await?;
+        for stored in snapshot.environments().await? {
+            let name = &stored.name;
+            let (keys, how) = match config.environments.get(name) {
+                Some(kept) if kept.provider == stored.provider => continue,
+                Some(_) => (vec!["provider"], format!("keep the provider `{}`", stored.provider)),
+                None => (Vec::new(), "put it back".into()),
+            };
+            if !snapshot.holds_nothing(name).await? {
+                let cause = format!(
+                    "it still has machines or open launches; {how}, and run `hostler env destroy {name}` first"
+                );
+                return Ok(Some(Mistake::at(keys, cause).in_environment(name)));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,75 @@
+//! Pooled HTTP and TLS.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Limited};
+use reqwest::{Certificate, redirect};
+use url::Url;
+
+use crate::grant::is_loopback;
+use crate::{Error, MAX_REPLY_BYTES};
+
+pub struct Client {
+    roots: Vec<Certificate>,
+    /// One for loopback, which never goes through a proxy, and one for the rest. Each is made on
+    /// first use, since reading the system's certificates takes a while.
+    pools: [OnceLock<Result<reqwest::Client, String>>; 2],
+}
+
+/// An error with its causes, which is where HTTP libraries keep the part worth reading.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let mut causes: Vec<_> = chain.map(ToString::to_string).collect();
+    causes.dedup();
+    causes.join(": ")
+}
+
+impl Client {
+    pub fn new(ca_file: Option<&Path>) -> Result<Self, String> {
+        let read = |path: &Path| {
+            let pem =
+                std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
+            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+            roots.ok_or_else(|| format!("{} holds no PEM certificate", path.display()))
+        };
+        let roots = ca_file.map(read).transpose()?.unwrap_or_default();
+        Ok(Self { roots, pools: Default::default() })
+    }
+
+    fn pool(&self, url: &Url) -> Result<&reqwest::Client, Error> {
+        let local = is_loopback(url);
+        let pool = self.pools[usize::from(local)].get_or_init(|| {
+            let builder = reqwest::Client::builder()
+                .user_agent(concat!("hostler/", env!("CARGO_PKG_VERSION")))
+                .redirect(redirect::Policy::none())
+                .retry(reqwest::retry::never())
+                .connect_timeout(Duration::from_secs(10))
+                // Shorter than servers wait, so that a start is not sent on a closing connection.
+                .pool_idle_timeout(Duration::from_secs(4))
+                .tls_certs_merge(self.roots.clone());
+            let builder = if local { builder.no_proxy() } else { builder };
+            builder.build().map_err(|error| causes(&error))
+        });
+        pool.as_ref().map_err(|cause| Error::Unreachable(cause.clone()))
+    }
+
+    pub async fn send(&self, url: Url, request: Request<Bytes>) -> Result<Response<Bytes>, Error> {
+        let place = url.origin().ascii_serialization();
+        let (head, body) = request.into_parts();
+        let request = self.pool(&url)?.request(head.method, url).headers(head.headers).body(body);
+        let reply = request.send().await.map_err(|error| {
+            let kind = if error.is_connect() { Error::Unreachable } else { Error::Lost };
+            let root =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |one| one.source());
+            kind(format!("{place}: {}", root.last().map(ToString::to_string).unwrap_or_default()))
+        })?;
+        let (head, body) = Response::from(reply).into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+        let body = body.map_err(|error| Error::Lost(format!("{place}: {}", causes(&*error))))?;
+        Ok(Response::from_parts(head, body.to_bytes()))
+    }
+}

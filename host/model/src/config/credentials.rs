@@ -1,0 +1,51 @@
+//! How an environment's requests are authenticated. The file names secrets and never holds them.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::Mistake;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(tag = "type", deny_unknown_fields)]
+#[serde(rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+pub enum Credentials {
+    /// The standard chain, signing for the service `ec2` alone.
+    Aws {
+        profile: Option<String>,
+        region: Option<String>,
+    },
+    Bearer {
+        token_env: Option<String>,
+        token_file: Option<PathBuf>,
+    },
+    Header {
+        name: String,
+        value_env: Option<String>,
+        value_file: Option<PathBuf>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SecretSource {
+    Variable(String),
+    File(PathBuf),
+}
+
+impl SecretSource {
+    /// From the keys `<stem>-env` and `<stem>-file`.
+    pub fn one_of(
+        stem: &str,
+        variable: &Option<String>,
+        file: &Option<PathBuf>,
+    ) -> Result<Self, Mistake> {
+        match (variable, file) {
+            (Some(variable), None) => Ok(Self::Variable(variable.clone())),
+            (None, Some(file)) => Ok(Self::File(file.clone())),
+            _ => Err(Mistake::at(
+                ["credentials"],
+                format!("give `{stem}-env` or `{stem}-file`, and not both"),
+            )),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The history that `hostler events` shows.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::ids::MachineIds;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum EventKind {
+    Added,
+    Launching,
+    Launch,
+    Running,
+    Stopped,
+    Missing,
+    Gone,
+    Error,
+    Retried,
+    Removing,
+    Removed,
+    Kept,
+    Stray,
+    Orphan,
+    Ports,
+    Environment,
+}
+
+/// One thing that happened, to any number of machines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    /// Rises by one with each event.
+    pub sequence: i64,
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Timestamp,
+    pub environment: String,
+    pub kind: EventKind,
+    pub machines: MachineIds,
+    pub message: String,
+}

@@ -1,0 +1,143 @@
+//! Changes that people ask for.
+
+use super::Ledger;
+use crate::environment::{Brake, Health};
+use crate::event::EventKind;
+use crate::ids::MachineId;
+use crate::machine::{Machine, Phase};
+use crate::stray::{Fate, Stray};
+use crate::{Invalid, invalid};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Removal {
+    /// Leave the instance running, unmanaged.
+    pub keep_instance: bool,
+    /// Forget the machine now. Its instance is still stopped.
+    pub force: bool,
+}
+
+impl Ledger {
+    /// Marks this transaction as an order, which the provisioner has to read.
+    pub fn take_order(&mut self) {
+        self.environment.revision += 1;
+        self.environment.busy = true;
+    }
+
+    pub fn add(&mut self, machine: Machine) -> Result<(), Invalid> {
+        if self.environment.destroying {
+            let name = &self.environment.name;
+            return Err(invalid!("environment {name} is being destroyed; `hostler wait` for that"));
+        }
+        self.machines.insert(machine.id, machine);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, id: MachineId, removal: Removal) -> Result<(), Invalid> {
+        let Some(machine) = self.machines.get_mut(&id) else { return Ok(()) };
+        let was = machine.phase;
+        if was == Phase::Dead && removal.keep_instance && !machine.keep_instance {
+            return Err(invalid!(
+                "machine {id} cannot keep its instance: it is already being stopped"
+            ));
+        }
+        machine.keep_instance |= removal.keep_instance;
+        machine.message = None;
+        match was {
+            Phase::Pending | Phase::Refused | Phase::Terminated => {
+                self.forget(id, "it had no instance");
+                return Ok(());
+            }
+            // If the instance returns, its launch's record has it stopped.
+            Phase::Lost if !machine.keep_instance => {
+                self.forget(id, "its instance was gone");
+                return Ok(());
+            }
+            Phase::Launching | Phase::Dying => machine.phase = Phase::Dying,
+            Phase::Discarding | Phase::Dead => machine.phase = Phase::Dead,
+            _ => self.part_from_instance(id),
+        }
+        // Only the machine's record knows that an instance yet to come is to be kept.
+        let awaits_keep = |one: &Machine| one.phase == Phase::Dying && one.keep_instance;
+        if removal.force && self.machines.get(&id).is_some_and(|machine| !awaits_keep(machine)) {
+            self.forget(id, "forgotten by force");
+        } else if self.machines.get(&id).is_some_and(|machine| machine.phase != was) {
+            self.notes.add(EventKind::Removing, "asked for", [id]);
+        }
+        Ok(())
+    }
+
+    /// Records what is to become of a removed machine's instance.
+    pub(super) fn part_from_instance(&mut self, id: MachineId) {
+        let Some(machine) = self.machines.get_mut(&id) else { return };
+        let fate = if machine.keep_instance { Fate::Release } else { Fate::Stop };
+        let Some(mut stray) = Stray::of(machine, fate, self.now) else { return };
+        stray.ordered = self.environment.revision;
+        machine.phase = Phase::Dead;
+        if machine.keep_instance {
+            let groups = machine.instance.iter().flat_map(|instance| instance.groups.clone());
+            self.environment.spared_groups.extend(groups);
+        }
+        self.strays.insert(stray.id.clone(), stray);
+    }
+
+    pub fn retry(&mut self, id: MachineId) -> Result<(), Invalid> {
+        let Some(machine) = self.machines.get_mut(&id) else { return Ok(()) };
+        match machine.phase {
+            Phase::Refused | Phase::Pending => {}
+            phase if phase.is_stuck() => {
+                return Err(invalid!(
+                    "machine {id} has had its instance, and never gets another; remove it and add a new one"
+                ));
+            }
+            phase => return Err(invalid!("machine {id} is {}: nothing to retry", phase.status())),
+        }
+        (machine.phase, machine.attempts, machine.message) = (Phase::Pending, 0, None);
+        self.environment.resumed = self.environment.revision;
+        self.notes.add(EventKind::Retried, "asked for", [id]);
+        Ok(())
+    }
+
+    /// Moves a machine to a spec that differs from its own in its ports.
+    pub fn set_ports(&mut self, id: MachineId, spec: &str, group: Option<String>) {
+        let Some(machine) = self.machines.get_mut(&id).filter(|one| one.spec != spec) else {
+            return;
+        };
+        (machine.spec, machine.port_group) = (spec.into(), group);
+        machine.regroup = machine.phase != Phase::Pending;
+        machine.ordered = self.environment.revision;
+    }
+
+    pub fn stop_orphan(&mut self, id: &str) {
+        if let Some(orphan) = self.strays.get_mut(id).filter(|one| one.fate == Fate::Orphan) {
+            (orphan.fate, orphan.ordered) = (Fate::Stop, self.environment.revision);
+            self.notes.add(EventKind::Orphan, format!("stopping {id}, as asked"), []);
+        }
+    }
+
+    pub fn pause(&mut self) {
+        self.environment.paused = true;
+        self.note_environment("paused");
+    }
+
+    /// `holds_nothing` lets an environment move to the account that its credential now reaches.
+    pub fn resume(&mut self, holds_nothing: bool) -> Result<(), Invalid> {
+        let environment = &mut self.environment;
+        if let Health::Elsewhere(found) = &environment.health {
+            if !holds_nothing {
+                return Err(invalid!(
+                    "environment {0} cannot move to account {found} while it has machines; restore \
+                     the credential, or forget them with `hostler env destroy {0} --force`",
+                    environment.name
+                ));
+            }
+            environment.identity = None;
+            environment.health = Health::Connecting(None);
+        }
+        if environment.brake == Brake::Held {
+            environment.brake = Brake::Released;
+        }
+        (environment.paused, environment.resumed) = (false, environment.revision);
+        self.note_environment("resumed");
+        Ok(())
+    }
+}

@@ -1,0 +1,236 @@
+//! A machine: the lasting wish for one instance.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::catalog::Hardware;
+use crate::ids::MachineId;
+use crate::provider::{Address, Scope};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Phase {
+    /// Waits for a launch.
+    Pending,
+    /// Belongs to an open launch, and has no instance yet.
+    Launching,
+    Starting,
+    Running,
+    Stopped,
+    /// Its instance ran, and the cloud now calls it broken.
+    Failed,
+    /// Its instance is absent from the cloud's answers.
+    Missing,
+    /// Absent for so long that it counts as gone. It may yet return.
+    Lost,
+    /// The cloud says that its instance is gone.
+    Terminated,
+    /// Its instance died before it ran. Once that is gone, the machine is placed again.
+    Discarding,
+    /// The cloud refused it. It waits for `machine retry`.
+    Refused,
+    /// Removed, but its launch is open and may still give it an instance.
+    Dying,
+    /// Removed, and its instance is being stopped.
+    Dead,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Status {
+    Pending,
+    Starting,
+    Running,
+    Stopped,
+    Missing,
+    Removing,
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Life {
+    Alive,
+    Dying,
+    Dead,
+}
+
+impl Phase {
+    pub fn status(self) -> Status {
+        match self {
+            Self::Pending | Self::Discarding => Status::Pending,
+            Self::Launching | Self::Starting => Status::Starting,
+            Self::Running => Status::Running,
+            Self::Stopped => Status::Stopped,
+            Self::Missing | Self::Lost | Self::Terminated => Status::Missing,
+            Self::Failed | Self::Refused => Status::Error,
+            Self::Dying | Self::Dead => Status::Removing,
+        }
+    }
+
+    pub fn life(self) -> Life {
+        match self {
+            Self::Dying => Life::Dying,
+            Self::Dead => Life::Dead,
+            _ => Life::Alive,
+        }
+    }
+
+    /// It has an instance that is, or may be, alive.
+    pub fn holds_instance(self) -> bool {
+        matches!(
+            self,
+            Self::Starting | Self::Running | Self::Stopped | Self::Failed | Self::Missing
+        )
+    }
+
+    /// Nothing more happens to it unless a person acts.
+    pub fn is_stuck(self) -> bool {
+        matches!(self, Self::Failed | Self::Lost | Self::Terminated | Self::Refused)
+    }
+
+    pub fn is_settled(self) -> bool {
+        self.is_stuck() || matches!(self, Self::Running | Self::Stopped)
+    }
+}
+
+/// What is known of a machine's instance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bound {
+    pub id: String,
+    pub nonce: String,
+    pub instance_type: String,
+    pub hardware: Hardware,
+    pub dns_name: Option<String>,
+    pub addresses: Vec<Address>,
+    pub groups: Vec<String>,
+    /// A list has shown it, so its absence from one means something.
+    pub listed: bool,
+    /// It has run, so it stays this machine's instance for ever.
+    pub ran: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    pub id: MachineId,
+    pub environment: String,
+    pub spec: String,
+    pub created_at: Timestamp,
+    pub phase: Phase,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone: Option<String>,
+    /// The open launch that it waits on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launch: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instance: Option<Bound>,
+    /// How many of its instances died before they ran.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts: u32,
+    /// Removed with `--keep-instance`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep_instance: bool,
+    /// The firewall group for its own ports.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub port_group: Option<String>,
+    /// Its instance is not known to be in the right firewall groups.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub regroup: bool,
+    /// It is to have a public address that the cloud gives only after the start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub assign_address: bool,
+    /// The environment's revision when an order last changed it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ordered: i64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Work on a machine whose instance is up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chore {
+    Regroup,
+    AssignAddress,
+}
+
+impl Machine {
+    pub fn new(id: MachineId, environment: &str, spec: &str, created_at: Timestamp) -> Self {
+        Self {
+            id,
+            environment: environment.into(),
+            spec: spec.into(),
+            created_at,
+            phase: Phase::Pending,
+            name: None,
+            message: None,
+            zone: None,
+            launch: None,
+            instance: None,
+            attempts: 0,
+            keep_instance: false,
+            port_group: None,
+            regroup: false,
+            assign_address: false,
+            ordered: 0,
+        }
+    }
+
+    pub fn chore(&self) -> Option<Chore> {
+        let addresses = &self.instance.as_ref()?.addresses;
+        let public = addresses.iter().any(|one| one.scope == Scope::Public && one.ip.is_ipv4());
+        match self.phase {
+            Phase::Running | Phase::Stopped if self.regroup => Some(Chore::Regroup),
+            Phase::Running if self.assign_address && !public => Some(Chore::AssignAddress),
+            _ => None,
+        }
+    }
+
+    /// The provisioner has calls to make about its instance.
+    pub fn needs_attention(&self) -> bool {
+        matches!(self.phase, Phase::Starting | Phase::Missing) || self.chore().is_some()
+    }
+
+    /// Takes it back to where it waits for a launch, or for `machine retry`.
+    pub fn unplace(&mut self, phase: Phase) {
+        (self.phase, self.zone, self.launch, self.instance) = (phase, None, None, None);
+        self.regroup = false;
+    }
+}

@@ -1,0 +1,228 @@
+//! Keeps the situation in step with the store, in both directions.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hostler_model::environment::Reason;
+use hostler_model::ids::MachineId;
+use hostler_model::ledger::Ledger;
+use hostler_model::machine::{Machine, Phase};
+use hostler_model::manifest::Feature;
+use hostler_model::stray::Stray;
+use hostler_store::{Result, Snapshot, Transaction};
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::Executor;
+use crate::plan::Plan;
+use crate::situation::{Flight, Goal, LastLook, Wait, Want};
+
+/// Clouds promise no lifetime for an idempotency token.
+const REPLAY_WITHIN: Duration = Duration::from_secs(3600);
+/// While instances keep going, their by-products are swept this often.
+const SWEEP_TOGETHER: Duration = Duration::from_secs(5);
+
+pub(super) fn reason(wait: &Wait) -> Reason {
+    let left = wait.until.map(|until| until.saturating_duration_since(Instant::now()));
+    let second = left.map(|left| Timestamp::now().as_second() + left.as_secs() as i64 + 1);
+    Reason {
+        message: wait.message.clone(),
+        until: second.and_then(|at| Timestamp::from_second(at).ok()),
+    }
+}
+
+/// Two clocks never convert quite the same way twice, and that is no reason to write.
+fn is_same(stored: Option<&Reason>, new: Option<&Reason>) -> bool {
+    let second = |reason: &Reason| reason.until.map_or(0, Timestamp::as_second);
+    match (stored, new) {
+        (Some(stored), Some(new)) => {
+            stored.message == new.message && second(stored).abs_diff(second(new)) <= 1
+        }
+        (stored, new) => stored == new,
+    }
+}
+
+impl Executor {
+    pub(super) async fn refresh(&mut self) -> Result<()> {
+        let now = Instant::now();
+        let mut snapshot = self.store.read().await?;
+        let environment = snapshot.environment(&self.name).await?;
+        let before = std::mem::replace(&mut self.situation.environment, environment);
+        let situation = &mut self.situation;
+        if situation.environment.resumed != before.resumed {
+            situation.try_again(now);
+        }
+        if situation.environment.ports != before.ports {
+            situation.firewall.attempts.remove(hostler_model::ports::ENVIRONMENT_GROUP);
+        }
+        situation.census = snapshot.census(&self.name).await?;
+        situation.port_sets = snapshot.port_sets(&self.name).await?;
+        self.read_wants(&mut snapshot).await?;
+        if self.orders_read != Some(self.situation.environment.revision) {
+            self.read_orders(&mut snapshot).await?;
+        }
+
+        let situation = &mut self.situation;
+        for (nonce, flight) in &mut situation.flights {
+            if flight.in_doubt && flight.replays() && !flight.job.is_running() {
+                flight.wanted = snapshot.wanting(nonce).await? > 0;
+            }
+        }
+        if !situation.environment.destroying || !situation.is_drained() {
+            situation.last_look = LastLook::NotBegun;
+        }
+        if situation.census.leaving() == 0 && situation.sweep.next().is_some() {
+            situation.sweep.request(now);
+        }
+        Ok(())
+    }
+
+    async fn read_wants(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let situation = &mut self.situation;
+        let known = situation.wants.drain(..).map(|want| (want.demand.spec.clone(), want));
+        let mut known: HashMap<_, _> = known.collect();
+        for demand in snapshot.demands(&self.name).await? {
+            situation.wants.push(match known.remove(&demand.spec) {
+                Some(want) => Want { demand, ..want },
+                None => {
+                    let spec = Arc::new(snapshot.spec(&self.name, &demand.spec).await?);
+                    let candidates =
+                        situation.catalog.as_ref().map(|all| all.candidates(&spec.constraints));
+                    Want { demand, spec, candidates }
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Reads what orders have changed since the last time; at first, all that is unsettled.
+    async fn read_orders(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let now = Instant::now();
+        let first = self.orders_read.map_or(0, |read| read + 1);
+        let mut after = (first, MachineId(-1));
+        loop {
+            let machines = snapshot.machines_to_attend(&self.name, after).await?;
+            let Some(last) = machines.last() else { break };
+            after = (last.ordered, last.id);
+            machines.iter().for_each(|machine| self.follow_machine(machine, now));
+        }
+        let mut after = (first, String::new());
+        loop {
+            let strays = snapshot.strays_to_attend(&self.name, (after.0, &after.1)).await?;
+            let Some(last) = strays.last() else { break };
+            after = (last.ordered, last.id.clone());
+            strays.iter().for_each(|stray| self.follow_stray(stray, now));
+        }
+
+        let idempotent = self.situation.configured.manifest.has(Feature::IdempotentStart);
+        let open = snapshot.open_launches(&self.name).await?;
+        let flights = &mut self.situation.flights;
+        flights.retain(|nonce, _| open.iter().any(|launch| launch.request.nonce == *nonce));
+        for launch in open {
+            let age = Timestamp::now().duration_since(launch.opened_at).unsigned_abs();
+            let left_open = || Flight::new(&launch, true, idempotent && age < REPLAY_WITHIN, now);
+            flights.entry(launch.request.nonce.clone()).or_insert_with(left_open);
+        }
+        self.orders_read = Some(self.situation.environment.revision);
+        Ok(())
+    }
+
+    fn follow_machine(&mut self, machine: &Machine, now: Instant) {
+        // A dead machine's instance is followed through its stray.
+        let Some(instance) = machine.instance.as_ref().filter(|_| machine.phase != Phase::Dead)
+        else {
+            return;
+        };
+        match Goal::of_machine(machine) {
+            Some(goal) => {
+                self.situation.agenda.pursue(&instance.id, goal, instance.listed, false, now)
+            }
+            None => self.situation.agenda.forget(&instance.id),
+        }
+    }
+
+    fn follow_stray(&mut self, stray: &Stray, now: Instant) {
+        let agenda = &mut self.situation.agenda;
+        let Some(goal) = Goal::of_stray(stray) else { return agenda.forget(&stray.id) };
+        // Only what has lately been seen with the mark is stopped without a look.
+        let unseen = stray.missing
+            || !self.situation.audited
+            || agenda.goal(&stray.id) == Some(&Goal::Check);
+        let look_first = goal == Goal::Stop && (unseen || stray.stopped);
+        agenda.pursue(&stray.id, goal, stray.listed, look_first, now);
+    }
+
+    /// Commits, and brings the situation into line with the records that the transaction held.
+    pub(super) async fn commit(&mut self, transaction: Transaction) -> Result<Ledger> {
+        let (before, after) = transaction.commit_ledgers().await?;
+        let now = Instant::now();
+        after.machines.values().for_each(|machine| self.follow_machine(machine, now));
+        after.strays.values().for_each(|stray| self.follow_stray(stray, now));
+
+        let held: HashSet<_> = instance_ids(&after).collect();
+        let situation = &mut self.situation;
+        let mut freed = false;
+        for id in instance_ids(&before).filter(|id| !held.contains(id)) {
+            situation.agenda.forget(id);
+            freed = true;
+        }
+        let ended = |ledger: &Ledger| {
+            let gone = |one: &&Machine| matches!(one.phase, Phase::Lost | Phase::Terminated);
+            ledger.machines.values().filter(gone).count()
+        };
+        if freed || ended(&after) > ended(&before) {
+            situation.hindrances.freed();
+            situation.sweep.request(now + SWEEP_TOGETHER);
+        }
+        for (nonce, launch) in &after.launches {
+            if !launch.open {
+                situation.flights.remove(nonce);
+            } else if let Some(flight) = situation.flights.get_mut(nonce) {
+                flight.outstanding = launch.outstanding();
+            }
+        }
+        Ok(after)
+    }
+
+    /// Stores the plan's reasons for waiting where they have changed, for status to show.
+    pub(super) async fn publish(&mut self, plan: &Plan) -> Result<()> {
+        let situation = &self.situation;
+        let known = &situation.environment;
+        let new_wait = |want: &Want| {
+            let new = plan.waits.get(&want.demand.spec).map(reason);
+            (!is_same(want.demand.waiting.as_ref(), new.as_ref()))
+                .then(|| (want.demand.spec.clone(), new))
+        };
+        let waits: Vec<_> = situation.wants.iter().filter_map(new_wait).collect();
+        let obstacles: Vec<_> = plan.obstacles.iter().take(20).map(reason).collect();
+        let same_obstacles = obstacles.len() == known.waiting.len()
+            && obstacles.iter().zip(&known.waiting).all(|(new, old)| is_same(Some(old), Some(new)));
+        let leftovers = [plan.leftovers.as_slice(), &self.unswept].concat();
+        // Just after a start, leftovers are not known yet, and the stored ones stand.
+        let same_leftovers = plan.busy || leftovers == known.leftovers;
+        if waits.is_empty() && same_obstacles && same_leftovers && (plan.busy || !known.busy) {
+            return Ok(());
+        }
+
+        let mut transaction = self.store.begin(&self.name).await?;
+        for (spec, reason) in &waits {
+            transaction.set_waiting(spec, reason.as_ref()).await?;
+        }
+        let environment = &mut transaction.ledger.environment;
+        environment.waiting = obstacles;
+        // An order that came after the plan was made has work of its own.
+        if !plan.busy && environment.revision == known.revision {
+            (environment.busy, environment.leftovers) = (false, leftovers);
+            if situation.firewall.groups().is_some() {
+                environment.spared_groups.retain(|id| situation.firewall.ids.ours.contains(id));
+            }
+        }
+        transaction.commit().await.map(drop)
+    }
+}
+
+fn instance_ids(ledger: &Ledger) -> impl Iterator<Item = &str> {
+    let bound = ledger.machines.values().filter_map(|machine| machine.instance.as_ref());
+    bound.map(|instance| &instance.id).chain(ledger.strays.keys()).map(String::as_str)
+}

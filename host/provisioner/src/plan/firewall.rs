@@ -1,0 +1,127 @@
+//! Compares the wanted groups and rules with the actual ones, and writes only the difference.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hostler_model::ports::{ENVIRONMENT_GROUP, Ports, Rule};
+use hostler_model::provider::{ErrorKind, Group};
+
+use super::{Action, Plan};
+use crate::situation::{Job, Situation, Wait};
+
+/// The rules of each group that some machine needs, by name.
+pub fn wanted_groups(situation: &Situation) -> BTreeMap<String, &Ports> {
+    let own = situation.port_sets.iter().filter_map(|ports| Some((ports.group()?, ports)));
+    let shared = (ENVIRONMENT_GROUP.to_owned(), &situation.environment.ports);
+    own.chain((!situation.is_drained()).then_some(shared)).collect()
+}
+
+/// The rules to open, and the handles to close.
+fn difference(group: &Group, wanted: &Ports) -> (Vec<Rule>, Vec<String>) {
+    let present: BTreeSet<_> = group.openings.iter().filter_map(|opening| opening.rule).collect();
+    let unwanted = group
+        .openings
+        .iter()
+        .filter(|one| one.rule.is_none_or(|rule| !wanted.rules().contains(&rule)));
+    let open = wanted.rules().difference(&present).copied().collect();
+    (open, unwanted.map(|opening| opening.handle.clone()).collect())
+}
+
+pub fn is_in_sync(group: &Group, wanted: &Ports) -> bool {
+    let (open, close) = difference(group, wanted);
+    open.is_empty() && close.is_empty()
+}
+
+/// The groups for an instance, once each exists and has been given its rules. A rule that the
+/// cloud refuses is reported, and does not hold machines back.
+pub(super) fn ready_groups(
+    situation: &Situation,
+    port_group: Option<&str>,
+) -> Result<Vec<String>, Wait> {
+    if !situation.configured.manages_ports() {
+        return Ok(Vec::new());
+    }
+    let firewall = &situation.firewall;
+    let ready = |name: &str| {
+        let ports = match name {
+            ENVIRONMENT_GROUP => Some(&situation.environment.ports),
+            _ => situation.port_sets.iter().find(|ports| ports.group().as_deref() == Some(name)),
+        };
+        let attempt = firewall.attempts.get(name);
+        match firewall.group(name) {
+            Some(group)
+                if attempt.is_some() || ports.is_none_or(|ports| is_in_sync(group, ports)) =>
+            {
+                Ok(group.id.clone())
+            }
+            _ => Err(attempt.and_then(Job::wait).or_else(|| firewall.list.wait())),
+        }
+    };
+    let names = [ENVIRONMENT_GROUP].into_iter().chain(port_group);
+    let groups: Result<_, _> = names.map(ready).collect();
+    groups.map_err(|wait| wait.unwrap_or_else(|| Wait::open_ended("preparing its firewall groups")))
+}
+
+pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
+    if !situation.configured.manages_ports() {
+        return;
+    }
+    let firewall = &situation.firewall;
+    let calling = firewall.writing || firewall.list.is_running();
+    if !calling {
+        plan.run_if_due(&firewall.list, Action::ListGroups);
+    }
+    plan.obstacles.extend(firewall.list.wait());
+    plan.busy |= calling || !firewall.list.is_idle();
+    let Some(groups) = firewall.groups() else { return };
+
+    let wanted = wanted_groups(situation);
+    let mut writes = Vec::new();
+    for (name, ports) in &wanted {
+        let action = match firewall.group(name) {
+            None => Action::EnsureGroup { name: name.clone() },
+            Some(group) if is_in_sync(group, ports) => continue,
+            Some(group) => {
+                let (open, close) = difference(group, ports);
+                Action::WriteRules { name: name.clone(), id: group.id.clone(), open, close }
+            }
+        };
+        let attempt = firewall.attempts.get(name);
+        plan.busy = true;
+        // A first attempt counts as failed until a list shows its result, which is no news.
+        plan.obstacles.extend(attempt.filter(|_| firewall.list.is_idle()).and_then(Job::wait));
+        writes.push((attempt, action));
+    }
+    for group in groups.iter().filter(|group| is_unused(situation, &wanted, group)) {
+        let refused = firewall.deletions.get(&group.id);
+        let patience = situation.configured.config.missing_after;
+        let spared = situation.environment.spared_groups.contains(&group.id);
+        let hopeless = refused.filter(|refusal| {
+            let passing = matches!(
+                refusal.kind,
+                ErrorKind::NotReady | ErrorKind::Uncertain | ErrorKind::Throttled
+            );
+            spared || !passing || plan.is_due(Some(refusal.since + patience))
+        });
+        let wait = refused.and_then(|refusal| refusal.job.wait());
+        if hopeless.is_some() {
+            plan.leftovers.extend(wait.map(|wait| wait.message));
+        } else {
+            plan.busy = true;
+            plan.obstacles.extend(wait);
+        }
+        writes.push((
+            refused.map(|refusal| &refusal.job),
+            Action::DeleteGroup { id: group.id.clone() },
+        ));
+    }
+    if !calling && firewall.list.is_idle() && !situation.environment.paused {
+        let due = writes.into_iter().find(|(job, _)| job.is_none_or(|job| plan.is_due(job.next())));
+        plan.actions.extend(due.map(|(_, action)| action));
+    }
+}
+
+fn is_unused(situation: &Situation, wanted: &BTreeMap<String, &Ports>, group: &Group) -> bool {
+    let chosen = situation.firewall.ids.chosen.get(&group.name) == Some(&group.id);
+    let launching = situation.flights.values().any(|one| one.request.groups.contains(&group.id));
+    !(launching || (chosen && wanted.contains_key(&group.name)))
+}

@@ -1,0 +1,187 @@
+//! The planner: a pure function from the situation and the time to what should be done.
+
+mod firewall;
+mod instances;
+mod launches;
+mod placement;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use hostler_model::catalog::InstanceType;
+use hostler_model::environment::Brake;
+use hostler_model::machine::Phase;
+use hostler_model::ports::Rule;
+use tokio::time::Instant;
+
+pub use firewall::{is_in_sync, wanted_groups};
+
+use crate::situation::{Job, LastLook, Situation, Wait};
+
+/// More than this many missing at once, and more than half, is likelier a fault than a loss.
+const BRAKE_AFTER: u64 = 5;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Identify,
+    LoadCatalog,
+    Audit,
+    Sweep,
+    FindImage {
+        image: String,
+        arch: String,
+    },
+    Launch(Box<Placement>),
+    Replay {
+        nonce: String,
+    },
+    /// Look for a launch's instances by nonce. After the `last` look it closes.
+    Search {
+        nonce: String,
+        last: bool,
+    },
+    /// Put a spec's pending machines in error.
+    Refuse {
+        spec: String,
+        cause: String,
+    },
+    /// With `verify`, an absence counts only if the account is still the pinned one.
+    Look {
+        ids: Vec<String>,
+        verify: bool,
+    },
+    Stop(Vec<String>),
+    Release(Vec<String>),
+    Regroup {
+        id: String,
+        join: Vec<String>,
+        leave: Vec<String>,
+    },
+    AssignAddress {
+        id: String,
+    },
+    ListGroups,
+    EnsureGroup {
+        name: String,
+    },
+    WriteRules {
+        name: String,
+        id: String,
+        open: Vec<Rule>,
+        close: Vec<String>,
+    },
+    DeleteGroup {
+        id: String,
+    },
+    SetBrake(Brake),
+    FinishDestroy,
+}
+
+/// A launch, decided but for its nonce and its machines.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    pub spec: String,
+    pub count: u32,
+    pub zone: String,
+    pub instance_type: InstanceType,
+    pub image: String,
+    pub groups: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    now: Instant,
+    pub actions: Vec<Action>,
+    /// Why each spec's pending machines wait.
+    pub waits: BTreeMap<String, Wait>,
+    /// What holds up the environment itself.
+    pub obstacles: Vec<Wait>,
+    /// Groups that nothing waits for any longer.
+    pub leftovers: Vec<String>,
+    /// There is work beyond what the machines' own records show.
+    pub busy: bool,
+    /// When to plan again, if nothing happens before.
+    pub next: Option<Instant>,
+}
+
+impl Plan {
+    /// Whether the time has come. If not, the next plan is made no later.
+    fn is_due(&mut self, at: Option<Instant>) -> bool {
+        let Some(at) = at else { return false };
+        if at > self.now {
+            self.next = Some(self.next.map_or(at, |next| next.min(at)));
+        }
+        at <= self.now
+    }
+
+    fn run_if_due(&mut self, job: &Job, action: Action) {
+        if self.is_due(job.next()) {
+            self.actions.push(action);
+        }
+    }
+}
+
+pub fn plan(situation: &Situation, now: Instant) -> Plan {
+    let mut plan = Plan {
+        now,
+        actions: Vec::new(),
+        waits: BTreeMap::new(),
+        obstacles: Vec::new(),
+        leftovers: Vec::new(),
+        busy: false,
+        next: None,
+    };
+    plan.run_if_due(&situation.identify, Action::Identify);
+    if !situation.verified {
+        // An empty environment that cannot be reached leaves nothing to wait for.
+        let hopeless = situation.identify.wait().is_some() && situation.is_drained();
+        plan.busy = !hopeless || situation.environment.destroying;
+        return plan;
+    }
+    plan.run_if_due(&situation.load_catalog, Action::LoadCatalog);
+    plan.busy |= situation.catalog.is_none() && situation.load_catalog.wait().is_none();
+    brake(situation, &mut plan);
+    instances::plan(situation, &mut plan);
+    firewall::plan(situation, &mut plan);
+    launches::plan(situation, &mut plan);
+    housekeeping(situation, &mut plan);
+    plan
+}
+
+fn brake(situation: &Situation, plan: &mut Plan) {
+    let missing = situation.census.count(|slot| slot.phase == Phase::Missing);
+    let all = situation.census.count(|slot| slot.phase.holds_instance());
+    match (situation.environment.brake, missing > BRAKE_AFTER && missing * 2 > all) {
+        (Brake::Armed, true) => plan.actions.push(Action::SetBrake(Brake::Held)),
+        (Brake::Released, false) => plan.actions.push(Action::SetBrake(Brake::Armed)),
+        _ => {}
+    }
+}
+
+fn housekeeping(situation: &Situation, plan: &mut Plan) {
+    let Situation { environment, audit, sweep, .. } = situation;
+    let ending = environment.destroying && situation.is_drained();
+    let wants_last_look = ending && situation.last_look == LastLook::NotBegun;
+    // An audit checks each instance's groups, so it lets the first list of them come in.
+    let firewall = &situation.firewall;
+    let awaits_groups = situation.configured.manages_ports()
+        && firewall.groups().is_none()
+        && firewall.list.wait().is_none();
+    if wants_last_look && !audit.is_running() && audit.failures() == 0 {
+        plan.actions.push(Action::Audit);
+    } else if !awaits_groups {
+        plan.run_if_due(audit, Action::Audit);
+    }
+    if !environment.paused {
+        plan.run_if_due(sweep, Action::Sweep);
+        plan.busy |= !sweep.is_idle();
+    }
+    plan.obstacles.extend(audit.wait().into_iter().chain(sweep.wait()));
+    plan.busy |= !situation.audited || !situation.flights.is_empty();
+
+    if ending && situation.last_look == LastLook::Done && !plan.busy && !environment.paused {
+        plan.actions.push(Action::FinishDestroy);
+    }
+    plan.busy |= environment.destroying;
+}

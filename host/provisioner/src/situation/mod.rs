@@ -1,0 +1,133 @@
+//! All that the planner knows of one environment. Its size follows the unsettled work, and not
+//! the fleet. None of it has to survive a restart: the store has what does.
+
+mod agenda;
+mod firewall;
+mod job;
+mod launches;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hostler_model::Invalid;
+use hostler_model::catalog::{Catalog, InstanceType};
+use hostler_model::census::Census;
+use hostler_model::deployment::Configured;
+use hostler_model::environment::Environment;
+use hostler_model::ports::Ports;
+use hostler_model::spec::{Demand, Spec};
+use tokio::time::Instant;
+
+pub use agenda::{Agenda, Goal, Step, Task};
+pub use firewall::{Deletion, Firewall};
+pub use job::{Job, Wait, backoff};
+pub use launches::{Flight, Hindrances};
+
+/// How many good look-ups, at the least, make an absence count.
+pub const LOOKS_TO_BELIEVE: u32 = 3;
+
+pub struct Situation {
+    pub configured: Arc<Configured>,
+
+    // Read from the store before each plan.
+    pub environment: Environment,
+    pub census: Census,
+    pub wants: Vec<Want>,
+    pub port_sets: Vec<Ports>,
+
+    /// The credential is known to reach the pinned account. Nothing else is called until it is.
+    pub verified: bool,
+    pub identify: Job,
+    pub catalog: Option<Catalog>,
+    pub load_catalog: Job,
+    pub audit: Job,
+    /// An audit has been completed since the host started.
+    pub audited: bool,
+    pub last_look: LastLook,
+    pub sweep: Job,
+    /// By name and architecture.
+    pub images: BTreeMap<(String, String), Image>,
+    /// Open launches, by nonce.
+    pub flights: BTreeMap<String, Flight>,
+    pub starts_in_flight: usize,
+    pub hindrances: Hindrances,
+    pub agenda: Agenda,
+    /// Why the latest look-up by id failed, if it did.
+    pub look_failure: Option<String>,
+    pub firewall: Firewall,
+}
+
+/// Pending machines of one spec.
+#[derive(Clone)]
+pub struct Want {
+    pub demand: Demand,
+    pub spec: Arc<Spec>,
+    /// None until the catalog is loaded.
+    pub candidates: Option<Result<Vec<InstanceType>, Invalid>>,
+}
+
+#[derive(Default)]
+pub struct Image {
+    pub job: Job,
+    /// The id, and when it has to be looked up again.
+    pub found: Option<(String, Instant)>,
+}
+
+/// The audit that ends a teardown. It has to begin after all else is gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LastLook {
+    #[default]
+    NotBegun,
+    Begun,
+    Done,
+}
+
+impl Situation {
+    pub fn new(configured: Arc<Configured>, environment: Environment, now: Instant) -> Self {
+        Self {
+            configured,
+            environment,
+            census: Census::default(),
+            wants: Vec::new(),
+            port_sets: Vec::new(),
+            verified: false,
+            identify: Job::due(now),
+            catalog: None,
+            load_catalog: Job::default(),
+            audit: Job::due(now),
+            audited: false,
+            last_look: LastLook::default(),
+            sweep: Job::default(),
+            images: BTreeMap::new(),
+            flights: BTreeMap::new(),
+            starts_in_flight: 0,
+            hindrances: Hindrances::default(),
+            agenda: Agenda::default(),
+            look_failure: None,
+            firewall: Firewall::new(now),
+        }
+    }
+
+    /// No machine, launch or unwanted instance is left.
+    pub fn is_drained(&self) -> bool {
+        self.census.total() + self.census.leaving() == 0 && self.flights.is_empty()
+    }
+
+    /// Forgets every reason to wait, since a person has changed something.
+    pub fn try_again(&mut self, now: Instant) {
+        self.hindrances = Hindrances::default();
+        self.images.retain(|_, image| image.job.is_running());
+        self.firewall.try_again(now);
+        self.agenda.hasten(now);
+        for job in [&mut self.identify, &mut self.load_catalog, &mut self.audit, &mut self.sweep] {
+            job.hasten(now);
+        }
+        self.flights.values_mut().for_each(|flight| flight.job.hasten(now));
+    }
+
+    /// Stops all calls until the credential has been checked again.
+    pub fn doubt_credential(&mut self, now: Instant) {
+        self.verified = false;
+        self.identify.request(now);
+    }
+}

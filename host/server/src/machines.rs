@@ -1,0 +1,211 @@
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use hostler_model::api::{
+    Accepted, AddMachines, MAX_MACHINES, MachineDetail, MachinePage, MachineQuery, Problem,
+    RemoveMachines, RetryMachines,
+};
+use hostler_model::deployment::Configured;
+use hostler_model::environment::Health;
+use hostler_model::ids::{MachineId, MachineIds, machine_name};
+use hostler_model::invalid;
+use hostler_model::ledger::{Ledger, Removal};
+use hostler_model::machine::{Machine, Phase};
+use hostler_model::spec::Spec;
+use hostler_store::{MachineFilter, Snapshot};
+
+use crate::problem::{Body, Parameters, Refusal, Reply};
+use crate::{Api, views};
+
+/// Ids by environment.
+type Selection = BTreeMap<String, Vec<MachineId>>;
+
+fn unknown(word: &str) -> Refusal {
+    Refusal::not_found(format!("no machine `{word}`; `hostler machine list` shows them"))
+}
+
+/// The machine with this id or name.
+pub async fn find(snapshot: &mut Snapshot, word: &str) -> Result<Machine, Refusal> {
+    let found = match word.trim().parse() {
+        Ok(id) => snapshot.machines_by_id(&[id]).await?.pop(),
+        Err(_) => snapshot.machine_named(&word.trim().to_lowercase()).await?,
+    };
+    found.ok_or_else(|| unknown(word))
+}
+
+/// Ids, names and ranges. A range takes the machines that are in it, and must have one.
+async fn select(snapshot: &mut Snapshot, words: &[String]) -> Result<Selection, Refusal> {
+    let mut ranges = Vec::new();
+    for word in words
+        .iter()
+        .flat_map(|words| words.split(','))
+        .map(str::trim)
+        .filter(|word| !word.is_empty())
+    {
+        if word.starts_with(|letter: char| letter.is_ascii_digit()) {
+            ranges.extend(
+                word.parse::<MachineIds>()?.ranges().iter().map(|range| (word, range.clone())),
+            );
+        } else {
+            let id = find(snapshot, word).await?.id.0;
+            ranges.push((word, id..=id));
+        }
+    }
+    let (mut selection, mut total) = (Selection::new(), 0);
+    for (word, range) in ranges {
+        let (after, through) = (Some(MachineId(range.start() - 1)), Some(MachineId(*range.end())));
+        let found =
+            snapshot.locate(&MachineFilter { after, through, ..Default::default() }).await?;
+        total += found.len() as u64;
+        if found.is_empty() {
+            return Err(unknown(word));
+        }
+        if total > MAX_MACHINES {
+            return Err(invalid!("one request names at most {MAX_MACHINES} machines").into());
+        }
+        found.into_iter().for_each(|(id, name)| selection.entry(name).or_default().push(id));
+    }
+    Ok(selection)
+}
+
+/// The answer to an order, with a note for each environment that cannot act on it yet.
+pub async fn accepted<'a>(
+    api: &Api,
+    machines: MachineIds,
+    environments: impl IntoIterator<Item = &'a String>,
+) -> Result<Accepted, Refusal> {
+    let (mut snapshot, mut notes) = (api.store.read().await?, Vec::new());
+    for name in environments {
+        let environment = snapshot.environment(name).await?;
+        if environment.paused || environment.health != Health::Connecting(None) {
+            notes.extend(environment.hindrance().map(|reason| reason.message));
+        }
+    }
+    Ok(Accepted { count: machines.len(), machines, notes })
+}
+
+async fn change(
+    api: &Api,
+    selection: &Selection,
+    dry_run: bool,
+    change: impl Fn(&mut Ledger, MachineId) -> Result<(), hostler_model::Invalid>,
+) -> Reply<Accepted> {
+    // Each environment has its own transaction, so with several, all are tried before any commits.
+    if dry_run || selection.len() > 1 {
+        for (environment, ids) in selection {
+            drop(api.store.change_machines(environment, ids, &change).await?);
+        }
+    }
+    for (environment, ids) in selection.iter().filter(|_| !dry_run) {
+        api.store.change_machines(environment, ids, &change).await?.commit().await?;
+    }
+    let ids = selection.values().flatten().copied().collect();
+    Ok(Json(accepted(api, ids, selection.keys()).await?))
+}
+
+/// A page of machines, in order of id.
+#[utoipa::path(get, path = "/v1/machines", operation_id = "list_machines", params(MachineQuery),
+    responses((status = OK, body = MachinePage), (status = "default", body = Problem)))]
+pub async fn list(
+    State(api): State<Api>,
+    Parameters(query): Parameters<MachineQuery>,
+) -> Reply<MachinePage> {
+    if let Some(name) = &query.environment {
+        api.host.deployment().await.environment(Some(name))?;
+    }
+    Ok(Json(views::machine_page(&mut api.store.read().await?, &query).await?))
+}
+
+/// One machine, with what was asked of it.
+#[utoipa::path(get, path = "/v1/machines/{machine}", operation_id = "show_machine",
+    params(("machine" = String, Path, description = "An id or a name")),
+    responses((status = OK, body = MachineDetail), (status = "default", body = Problem)))]
+pub async fn show(State(api): State<Api>, Path(word): Path<String>) -> Reply<MachineDetail> {
+    let mut snapshot = api.store.read().await?;
+    let machine = find(&mut snapshot, &word).await?;
+    let spec = snapshot.spec(&machine.environment, &machine.spec).await?;
+    let nonce = machine.instance.as_ref().map(|one| one.nonce.clone()).or(machine.launch.clone());
+    let machine = views::machines(&mut snapshot, vec![machine]).await?.remove(0);
+    let Spec { image, constraints, spot, tags, options, ports, .. } = spec;
+    Ok(Json(MachineDetail { machine, nonce, image, constraints, spot, tags, options, ports }))
+}
+
+/// Adds machines. They are on record when this answers, and start in their own time.
+#[utoipa::path(post, path = "/v1/machines", operation_id = "add_machines", request_body = AddMachines,
+    responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
+pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Reply<Accepted> {
+    let deployment = api.host.deployment().await;
+    let configured = deployment.environment(request.environment.as_deref())?;
+    let (name, count) =
+        (request.name.as_deref().map(machine_name).transpose()?, request.count.unwrap_or(1));
+    if !(1..=MAX_MACHINES).contains(&count) {
+        return Err(invalid!("the number of machines must be from 1 to {MAX_MACHINES}").into());
+    }
+    if name.is_some() && count > 1 {
+        return Err(invalid!("a name is for one machine, and {count} were asked for").into());
+    }
+    let spec = configured.spec(&request)?;
+    let live = check_fit(&api, configured, &spec).await?;
+    let (ids, new) =
+        api.store.add_machines(&configured.name, &spec, count, name.as_deref()).await?;
+    let mut accepted = accepted(&api, ids, [&configured.name]).await?;
+    let most = configured.config.max_machines;
+    if !new {
+        accepted.count = 0;
+        accepted.notes.push(format!(
+            "machine {} has that name already, and stays as it is",
+            accepted.machines
+        ));
+    } else if live + count > most {
+        accepted.notes.push(format!(
+            "those beyond max-machines = {most} wait until it is raised or others go"
+        ));
+    }
+    Ok(Json(accepted))
+}
+
+/// Refuses constraints that the catalog cannot meet, and gives the number of machines so far.
+/// Where the catalog is not in yet, the provisioner finds out instead.
+async fn check_fit(api: &Api, configured: &Configured, spec: &Spec) -> Result<u64, Refusal> {
+    let mut snapshot = api.store.read().await?;
+    let stored = snapshot.catalog(&configured.name).await?;
+    let account = snapshot.environment(&configured.name).await?.identity;
+    if let Some(stored) =
+        stored.filter(|one| one.key == configured.catalog_key() && one.account == account)
+    {
+        stored.catalog.candidates(&spec.constraints)?;
+    }
+    Ok(snapshot.census(&configured.name).await?.count(|slot| !slot.phase.is_stuck()))
+}
+
+/// Removes machines. If one cannot be removed, none is.
+#[utoipa::path(post, path = "/v1/removals", operation_id = "remove_machines", request_body = RemoveMachines,
+    responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
+pub async fn remove(
+    State(api): State<Api>,
+    Body(request): Body<RemoveMachines>,
+) -> Reply<Accepted> {
+    let selection = select(&mut api.store.read().await?, &request.machines).await?;
+    if selection.is_empty() {
+        return Err(invalid!("name at least one machine").into());
+    }
+    let removal = Removal { keep_instance: request.keep_instance, force: request.force };
+    change(&api, &selection, request.dry_run, |ledger, id| ledger.remove(id, removal)).await
+}
+
+/// Tries machines again that the cloud refused.
+#[utoipa::path(post, path = "/v1/retries", operation_id = "retry_machines", request_body = RetryMachines,
+    responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
+pub async fn retry(State(api): State<Api>, Body(request): Body<RetryMachines>) -> Reply<Accepted> {
+    let mut snapshot = api.store.read().await?;
+    let mut selection = select(&mut snapshot, &request.machines).await?;
+    if request.machines.is_empty() {
+        let refused = MachineFilter { phases: &[Phase::Refused], ..Default::default() };
+        for (id, environment) in snapshot.locate(&refused).await? {
+            selection.entry(environment).or_default().push(id);
+        }
+    }
+    drop(snapshot);
+    change(&api, &selection, false, Ledger::retry).await
+}

@@ -1,0 +1,70 @@
+//! Sums up why things wait, one line for each cause however many machines it holds up.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use hostler_model::api::Obstacle;
+use hostler_model::environment::{Environment, Reason};
+use hostler_model::ids::MachineId;
+use hostler_model::machine::Phase;
+use hostler_store::{MachineFilter, PAGE, Result, Snapshot};
+
+const MOST_SHOWN: usize = 30;
+
+/// With `ids`, what holds up only other machines is left out.
+pub async fn obstacles(
+    snapshot: &mut Snapshot,
+    environment: &Environment,
+    ids: Option<RangeInclusive<i64>>,
+) -> Result<Vec<Obstacle>> {
+    let name = &environment.name;
+    let concerned = match &ids {
+        Some(ids) => Some(specs_and_nonces(snapshot, name, ids).await?),
+        None => None,
+    };
+    let concerns = |key: &String| concerned.as_ref().is_none_or(|keys| keys.contains(key));
+    let mut reasons: Vec<(Reason, u64)> =
+        environment.waiting.iter().map(|one| (one.clone(), 0)).collect();
+    for demand in snapshot.demands(name).await?.into_iter().filter(|one| concerns(&one.spec)) {
+        reasons.extend(demand.waiting.map(|reason| (reason, demand.count)));
+    }
+    for launch in
+        snapshot.open_launches(name).await?.into_iter().filter(|one| concerns(&one.request.nonce))
+    {
+        let machines = launch.outstanding();
+        reasons.extend(launch.waiting.map(|reason| (reason, machines)));
+    }
+    for (message, count) in snapshot.machine_messages(name, ids.unwrap_or(0..=i64::MAX)).await? {
+        reasons.push((Reason::open_ended(message), count as u64));
+    }
+    for (message, first, count) in snapshot.stray_messages(name).await? {
+        let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+        reasons.push((Reason::open_ended(format!("{first}{more}: {message}")), 0));
+    }
+
+    let mut obstacles: Vec<Obstacle> = Vec::new();
+    for (reason, machines) in reasons {
+        if let Some(same) = obstacles.iter_mut().find(|one| one.reason.message == reason.message) {
+            same.machines += machines;
+        } else if obstacles.len() < MOST_SHOWN {
+            obstacles.push(Obstacle { environment: name.clone(), machines, reason });
+        }
+    }
+    Ok(obstacles)
+}
+
+/// What the first waiting machines in the range wait on.
+async fn specs_and_nonces(
+    snapshot: &mut Snapshot,
+    environment: &str,
+    ids: &RangeInclusive<i64>,
+) -> Result<HashSet<String>> {
+    let filter = MachineFilter {
+        environment: Some(environment),
+        phases: &[Phase::Pending, Phase::Launching, Phase::Dying],
+        after: Some(MachineId(ids.start() - 1)),
+        through: Some(MachineId(*ids.end())),
+    };
+    let machines = snapshot.machines(&filter, PAGE).await?;
+    Ok(machines.into_iter().map(|machine| machine.launch.unwrap_or(machine.spec)).collect())
+}

@@ -1,0 +1,122 @@
+//! Records as the API shows them.
+
+use std::collections::HashMap;
+
+use hostler_model::api::{EnvironmentView, MAX_PAGE, MachinePage, MachineQuery, MachineView};
+use hostler_model::environment::Reason;
+use hostler_model::invalid;
+use hostler_model::machine::{Machine, Phase};
+use hostler_store::{MachineFilter, Result, Snapshot};
+use strum::VariantArray;
+
+use crate::problem::Refusal;
+use crate::reasons;
+
+const ORPHANS_SHOWN: usize = 1000;
+
+/// Why an environment's machines wait. A reason is stored once, with what they have in common.
+struct Waits {
+    hindrance: Option<Reason>,
+    /// By spec or by nonce.
+    reasons: HashMap<String, Reason>,
+}
+
+impl Waits {
+    async fn read(snapshot: &mut Snapshot, environment: &str) -> Result<Self> {
+        let demands =
+            snapshot.demands(environment).await?.into_iter().map(|one| (one.spec, one.waiting));
+        let launches = snapshot.open_launches(environment).await?.into_iter();
+        let all = demands.chain(launches.map(|one| (one.request.nonce, one.waiting)));
+        Ok(Self {
+            reasons: all.filter_map(|(key, reason)| Some((key, reason?))).collect(),
+            hindrance: snapshot.environment(environment).await?.hindrance(),
+        })
+    }
+
+    fn of(&self, machine: &Machine) -> Option<&Reason> {
+        let key =
+            machine.launch.as_ref().or((machine.phase == Phase::Pending).then_some(&machine.spec));
+        self.hindrance.as_ref().or_else(|| self.reasons.get(key?))
+    }
+}
+
+pub async fn machines(snapshot: &mut Snapshot, machines: Vec<Machine>) -> Result<Vec<MachineView>> {
+    let (mut waits, mut views) = (HashMap::new(), Vec::with_capacity(machines.len()));
+    for machine in machines {
+        let waiting = !machine.phase.is_settled() && machine.message.is_none();
+        if waiting && !waits.contains_key(&machine.environment) {
+            waits.insert(
+                machine.environment.clone(),
+                Waits::read(snapshot, &machine.environment).await?,
+            );
+        }
+        let reason =
+            waits.get(&machine.environment).filter(|_| waiting).and_then(|all| all.of(&machine));
+        let instance = machine.instance.as_ref();
+        views.push(MachineView {
+            id: machine.id,
+            pool: None,
+            life: machine.phase.life(),
+            status: machine.phase.status(),
+            until: reason.and_then(|reason| reason.until),
+            message: reason.map(|reason| reason.message.clone()).or(machine.message),
+            instance_id: instance.map(|one| one.id.clone()),
+            instance_type: instance.map(|one| one.instance_type.clone()),
+            dns_name: instance.and_then(|one| one.dns_name.clone()),
+            addresses: instance.map(|one| one.addresses.clone()).unwrap_or_default(),
+            hardware: instance.map(|one| one.hardware.clone()),
+            name: machine.name,
+            environment: machine.environment,
+            zone: machine.zone,
+            created_at: machine.created_at,
+        });
+    }
+    Ok(views)
+}
+
+pub fn page_size(asked: Option<u32>, default: u32) -> std::result::Result<usize, Refusal> {
+    match asked.unwrap_or(default) {
+        size @ 0..=MAX_PAGE => Ok(size as usize),
+        _ => Err(invalid!("a page holds at most {MAX_PAGE}").into()),
+    }
+}
+
+pub async fn machine_page(
+    snapshot: &mut Snapshot,
+    query: &MachineQuery,
+) -> std::result::Result<MachinePage, Refusal> {
+    let size = page_size(query.limit, 1000)?;
+    let phases = Phase::VARIANTS.iter().filter(|phase| Some(phase.status()) == query.status);
+    let filter = MachineFilter {
+        environment: query.environment.as_deref(),
+        phases: &phases.copied().collect::<Vec<_>>(),
+        after: query.after,
+        through: None,
+    };
+    let mut found = snapshot.machines(&filter, size + 1).await?;
+    let more = found.len() > size;
+    found.truncate(size);
+    let next = found.last().filter(|_| more).map(|machine| machine.id);
+    Ok(MachinePage { machines: machines(snapshot, found).await?, next })
+}
+
+pub async fn environment(snapshot: &mut Snapshot, name: &str) -> Result<EnvironmentView> {
+    let (environment, census) = (snapshot.environment(name).await?, snapshot.census(name).await?);
+    let (state, message) = environment.state();
+    let orphans = snapshot.orphans(name, Some(ORPHANS_SHOWN)).await?;
+    Ok(EnvironmentView {
+        reasons: reasons::obstacles(snapshot, &environment, None).await?,
+        name: environment.name,
+        provider: environment.provider,
+        state,
+        message,
+        id: environment.mark,
+        account: environment.identity,
+        counts: census.by_status(),
+        zones: census.by_zone(),
+        ports: environment.ports,
+        orphans: orphans.into_iter().map(|orphan| orphan.id).collect(),
+        orphan_count: census.strays(hostler_model::stray::Fate::Orphan),
+        leftovers: environment.leftovers,
+    })
+}

@@ -1,0 +1,108 @@
+-- A `record` column holds the whole record as JSON. The columns beside it repeat what queries need.
+
+CREATE TABLE counters (
+    name TEXT PRIMARY KEY,
+    value BIGINT NOT NULL
+);
+INSERT INTO counters VALUES ('machines', 0), ('events', 1);
+
+CREATE TABLE environments (
+    name TEXT PRIMARY KEY,
+    record TEXT NOT NULL,
+    state_bytes BIGINT NOT NULL DEFAULT 0
+);
+
+CREATE TABLE catalogs (
+    environment TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
+-- A spec is deleted with its last machine.
+CREATE TABLE specs (
+    environment TEXT NOT NULL,
+    id TEXT NOT NULL,
+    record TEXT NOT NULL,
+    ports TEXT,
+    first_used BIGINT NOT NULL,
+    machines BIGINT NOT NULL DEFAULT 0,
+    pending BIGINT NOT NULL DEFAULT 0,
+    waiting TEXT,
+    PRIMARY KEY (environment, id)
+);
+CREATE INDEX specs_in_demand ON specs (environment, first_used) WHERE pending > 0;
+CREATE INDEX specs_with_ports ON specs (environment, ports) WHERE ports IS NOT NULL;
+
+CREATE TABLE machines (
+    id INTEGER PRIMARY KEY,
+    environment TEXT NOT NULL,
+    name TEXT,
+    spec TEXT NOT NULL,
+    phase TEXT NOT NULL,
+    launch TEXT,
+    instance TEXT,
+    message TEXT,
+    -- While the provisioner has calls to make: the revision of the last order that changed it.
+    attention BIGINT,
+    record TEXT NOT NULL
+);
+CREATE INDEX machines_by_environment ON machines (environment, id);
+CREATE UNIQUE INDEX machines_by_name ON machines (name) WHERE name IS NOT NULL;
+CREATE UNIQUE INDEX machines_by_instance ON machines (environment, instance) WHERE instance IS NOT NULL;
+CREATE INDEX machines_pending ON machines (environment, spec, id) WHERE phase = 'pending';
+CREATE INDEX machines_by_launch ON machines (launch) WHERE launch IS NOT NULL;
+CREATE INDEX machines_by_message ON machines (environment, message) WHERE message IS NOT NULL;
+CREATE INDEX machines_needing_attention ON machines (environment, attention, id) WHERE attention IS NOT NULL;
+
+CREATE TABLE launches (
+    nonce TEXT PRIMARY KEY,
+    environment TEXT NOT NULL,
+    open BOOLEAN NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX launches_open ON launches (environment) WHERE open;
+
+CREATE TABLE strays (
+    environment TEXT NOT NULL,
+    id TEXT NOT NULL,
+    fate TEXT NOT NULL,
+    -- Only where no machine shows it.
+    message TEXT,
+    attention BIGINT,
+    record TEXT NOT NULL,
+    PRIMARY KEY (environment, id)
+);
+CREATE INDEX strays_orphaned ON strays (environment, id) WHERE fate = 'orphan';
+CREATE INDEX strays_by_message ON strays (environment, message) WHERE message IS NOT NULL;
+CREATE INDEX strays_needing_attention ON strays (environment, attention, id) WHERE attention IS NOT NULL;
+
+CREATE TABLE machine_counts (
+    environment TEXT NOT NULL,
+    zone TEXT NOT NULL,
+    phase TEXT NOT NULL,
+    has_chore BOOLEAN NOT NULL,
+    count BIGINT NOT NULL,
+    PRIMARY KEY (environment, zone, phase, has_chore)
+);
+
+CREATE TABLE stray_counts (
+    environment TEXT NOT NULL,
+    fate TEXT NOT NULL,
+    count BIGINT NOT NULL,
+    PRIMARY KEY (environment, fate)
+);
+
+CREATE TABLE events (
+    sequence INTEGER PRIMARY KEY,
+    environment TEXT NOT NULL,
+    -- The lowest and highest of its machines.
+    first_machine BIGINT,
+    last_machine BIGINT,
+    record TEXT NOT NULL
+);
+
+CREATE TABLE provider_state (
+    environment TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value BLOB NOT NULL,
+    PRIMARY KEY (environment, key)
+);

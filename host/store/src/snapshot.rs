@@ -1,0 +1,346 @@
+//! Reads, all from one moment.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use hostler_model::catalog::Fetched;
+use hostler_model::census::{Census, Slot};
+use hostler_model::environment::Environment;
+use hostler_model::event::Event;
+use hostler_model::ids::MachineId;
+use hostler_model::launch::Launch;
+use hostler_model::machine::{Machine, Phase};
+use hostler_model::ports::Ports;
+use hostler_model::spec::{Demand, Spec};
+use hostler_model::stray::Stray;
+use hostler_model::{Invalid, invalid};
+use serde::de::DeserializeOwned;
+use sqlx::query::Query;
+use sqlx::sqlite::SqliteArguments;
+use sqlx::{Encode, QueryBuilder, Type, query, query_as, query_scalar};
+
+use crate::rows::{CHUNK, decode, push_list, records, word};
+use crate::{Db, PAGE, Result};
+
+pub struct Snapshot {
+    pub(crate) db: sqlx::Transaction<'static, Db>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct MachineFilter<'a> {
+    pub environment: Option<&'a str>,
+    /// Empty means all.
+    pub phases: &'a [Phase],
+    pub after: Option<MachineId>,
+    pub through: Option<MachineId>,
+}
+
+impl Snapshot {
+    async fn all<T: DeserializeOwned>(
+        &mut self,
+        query: Query<'_, Db, SqliteArguments>,
+    ) -> Result<Vec<T>> {
+        records(query.fetch_all(&mut *self.db).await?)
+    }
+
+    /// The records whose `column` is among the keys, however many those are.
+    async fn keyed<'a, T: DeserializeOwned, K: Encode<'a, Db> + Type<Db> + Copy + 'a>(
+        &mut self,
+        table: &'static str,
+        environment: Option<&str>,
+        column: &'static str,
+        keys: &[K],
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::with_capacity(keys.len());
+        for keys in keys.chunks(CHUNK) {
+            let mut select = QueryBuilder::new(format!("SELECT record FROM {table} WHERE "));
+            if let Some(environment) = environment {
+                select.push("environment = ").push_bind(environment).push(" AND ");
+            }
+            push_list(select.push(column).push(" IN "), keys.iter().copied());
+            found.extend(self.all(select.build()).await?);
+        }
+        Ok(found)
+    }
+
+    pub async fn environments(&mut self) -> Result<Vec<Environment>> {
+        self.all(query("SELECT record FROM environments ORDER BY name")).await
+    }
+
+    pub async fn environment(&mut self, name: &str) -> Result<Environment> {
+        let select = query("SELECT record FROM environments WHERE name = $1").bind(name);
+        let unknown = || -> Invalid { invalid!("no environment `{name}`") };
+        Ok(self.all(select).await?.pop().ok_or_else(unknown)?)
+    }
+
+    pub async fn census(&mut self, environment: &str) -> Result<Census> {
+        let mut census = Census::default();
+        let select = "SELECT zone, phase, has_chore, count FROM machine_counts \
+                      WHERE environment = $1 AND count > 0";
+        let rows: Vec<(String, String, bool, i64)> =
+            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+        for (zone, phase, has_chore, count) in rows {
+            census.machines.insert(Slot { zone, phase: word(&phase)?, has_chore }, count as u64);
+        }
+        let select = "SELECT fate, count FROM stray_counts WHERE environment = $1 AND count > 0";
+        let rows: Vec<(String, i64)> =
+            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+        for (fate, count) in rows {
+            census.strays.insert(word(&fate)?, count as u64);
+        }
+        Ok(census)
+    }
+
+    /// True where no machine or open launch ties the environment to its cloud.
+    pub async fn holds_nothing(&mut self, environment: &str) -> Result<bool> {
+        Ok(self.census(environment).await?.total() == 0
+            && self.open_launches(environment).await?.is_empty())
+    }
+
+    pub async fn catalog(&mut self, environment: &str) -> Result<Option<Fetched>> {
+        let select = query("SELECT record FROM catalogs WHERE environment = $1").bind(environment);
+        Ok(self.all(select).await?.pop())
+    }
+
+    pub async fn spec(&mut self, environment: &str, id: &str) -> Result<Spec> {
+        let select = "SELECT record FROM specs WHERE environment = $1 AND id = $2";
+        let select = query_scalar(select).bind(environment).bind(id);
+        let record: String = select.fetch_one(&mut *self.db).await?;
+        decode(&record)
+    }
+
+    /// The oldest first.
+    pub async fn demands(&mut self, environment: &str) -> Result<Vec<Demand>> {
+        let select = "SELECT id, pending, waiting FROM specs \
+                      WHERE environment = $1 AND pending > 0 ORDER BY first_used";
+        let rows: Vec<(String, i64, Option<String>)> =
+            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+        let demand = |(spec, count, waiting): (String, i64, Option<String>)| {
+            let waiting = waiting.as_deref().map(decode).transpose()?;
+            Ok(Demand { spec, count: count as u64, waiting })
+        };
+        rows.into_iter().map(demand).collect()
+    }
+
+    /// The distinct sets of ports that machines have of their own.
+    pub async fn port_sets(&mut self, environment: &str) -> Result<Vec<Ports>> {
+        let select =
+            "SELECT DISTINCT ports FROM specs WHERE environment = $1 AND ports IS NOT NULL";
+        self.all(query(select).bind(environment)).await
+    }
+
+    /// Each machine that has ports of its own, with them.
+    pub async fn machine_ports(
+        &mut self,
+        environment: &str,
+    ) -> Result<Vec<(Ports, Vec<MachineId>)>> {
+        let select = "SELECT s.ports, m.id FROM machines m \
+                      JOIN specs s ON s.environment = m.environment AND s.id = m.spec \
+                      WHERE m.environment = $1 AND s.ports IS NOT NULL";
+        let rows: Vec<(String, i64)> =
+            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+        let mut sets = BTreeMap::<_, Vec<_>>::new();
+        for (ports, id) in rows {
+            sets.entry(ports).or_default().push(MachineId(id));
+        }
+        sets.into_iter().map(|(ports, ids)| Ok((decode(&ports)?, ids))).collect()
+    }
+
+    /// In order of id.
+    pub async fn machines(
+        &mut self,
+        filter: &MachineFilter<'_>,
+        limit: usize,
+    ) -> Result<Vec<Machine>> {
+        let mut select = Self::select_machines("record", filter);
+        select.push(" ORDER BY id LIMIT ").push_bind(limit as i64);
+        self.all(select.build()).await
+    }
+
+    /// The id and environment of every machine that matches.
+    pub async fn locate(&mut self, filter: &MachineFilter<'_>) -> Result<Vec<(MachineId, String)>> {
+        let mut select = Self::select_machines("id, environment", filter);
+        let rows: Vec<(i64, String)> = select.build_query_as().fetch_all(&mut *self.db).await?;
+        Ok(rows.into_iter().map(|(id, environment)| (MachineId(id), environment)).collect())
+    }
+
+    /// The id and instance id of a page of machines, in order of id.
+    pub async fn instance_ids(
+        &mut self,
+        filter: &MachineFilter<'_>,
+    ) -> Result<Vec<(MachineId, String)>> {
+        let mut select = Self::select_machines("id, instance", filter);
+        select.push(" AND instance IS NOT NULL ORDER BY id LIMIT ").push_bind(PAGE as i64);
+        let rows: Vec<(i64, String)> = select.build_query_as().fetch_all(&mut *self.db).await?;
+        Ok(rows.into_iter().map(|(id, instance)| (MachineId(id), instance)).collect())
+    }
+
+    /// Counts a range of machines by environment, phase, and whether calls are still to be made.
+    pub async fn count_range(
+        &mut self,
+        ids: &RangeInclusive<i64>,
+    ) -> Result<Vec<(String, Phase, bool, u64)>> {
+        let select = "SELECT environment, phase, attention IS NOT NULL, count(*) FROM machines \
+                      WHERE id BETWEEN $1 AND $2 GROUP BY 2, 3, 1";
+        let rows: Vec<(String, String, bool, i64)> =
+            query_as(select).bind(ids.start()).bind(ids.end()).fetch_all(&mut *self.db).await?;
+        let counted = |(name, phase, busy, count): (_, String, _, i64)| {
+            Ok((name, word(&phase)?, busy, count as u64))
+        };
+        rows.into_iter().map(counted).collect()
+    }
+
+    fn select_machines(columns: &'static str, filter: &MachineFilter<'_>) -> QueryBuilder<Db> {
+        let mut select = QueryBuilder::new(format!("SELECT {columns} FROM machines WHERE id > "));
+        select.push_bind(filter.after.map_or(-1, |id| id.0));
+        select.push(" AND id <= ").push_bind(filter.through.map_or(i64::MAX, |id| id.0));
+        if let Some(environment) = filter.environment {
+            select.push(" AND environment = ").push_bind(environment);
+        }
+        if !filter.phases.is_empty() {
+            push_list(select.push(" AND phase IN "), filter.phases.iter().map(<&str>::from));
+        }
+        select
+    }
+
+    pub async fn machines_by_id(&mut self, ids: &[MachineId]) -> Result<Vec<Machine>> {
+        let ids: Vec<_> = ids.iter().map(|id| id.0).collect();
+        self.keyed("machines", None, "id", &ids).await
+    }
+
+    pub async fn machine_named(&mut self, name: &str) -> Result<Option<Machine>> {
+        Ok(self.keyed("machines", None, "name", &[name]).await?.pop())
+    }
+
+    pub(crate) async fn machines_with(
+        &mut self,
+        environment: &str,
+        instances: &[&str],
+    ) -> Result<Vec<Machine>> {
+        self.keyed("machines", Some(environment), "instance", instances).await
+    }
+
+    pub(crate) async fn machines_waiting_on(&mut self, nonces: &[&str]) -> Result<Vec<Machine>> {
+        self.keyed("machines", None, "launch", nonces).await
+    }
+
+    pub(crate) async fn pending(
+        &mut self,
+        environment: &str,
+        spec: &str,
+        limit: usize,
+    ) -> Result<Vec<Machine>> {
+        let select = "SELECT record FROM machines \
+                      WHERE environment = $1 AND spec = $2 AND phase = 'pending' ORDER BY id LIMIT $3";
+        self.all(query(select).bind(environment).bind(spec).bind(limit as i64)).await
+    }
+
+    /// A page of the machines that need attention, in order of `(ordered, id)`.
+    pub async fn machines_to_attend(
+        &mut self,
+        environment: &str,
+        after: (i64, MachineId),
+    ) -> Result<Vec<Machine>> {
+        let select = "SELECT record FROM machines WHERE environment = $1 AND attention IS NOT NULL \
+                      AND (attention, id) > ($2, $3) ORDER BY attention, id LIMIT $4";
+        self.all(query(select).bind(environment).bind(after.0).bind(after.1.0).bind(PAGE as i64))
+            .await
+    }
+
+    /// A page of the strays that need attention, in order of `(ordered, id)`.
+    pub async fn strays_to_attend(
+        &mut self,
+        environment: &str,
+        after: (i64, &str),
+    ) -> Result<Vec<Stray>> {
+        let select = "SELECT record FROM strays WHERE environment = $1 AND attention IS NOT NULL \
+                      AND (attention, id) > ($2, $3) ORDER BY attention, id LIMIT $4";
+        self.all(query(select).bind(environment).bind(after.0).bind(after.1).bind(PAGE as i64))
+            .await
+    }
+
+    pub async fn strays(&mut self, environment: &str, ids: &[&str]) -> Result<Vec<Stray>> {
+        self.keyed("strays", Some(environment), "id", ids).await
+    }
+
+    pub async fn orphans(&mut self, environment: &str, limit: Option<usize>) -> Result<Vec<Stray>> {
+        let select = "SELECT record FROM strays WHERE environment = $1 AND fate = 'orphan' \
+                      ORDER BY id LIMIT $2";
+        self.all(query(select).bind(environment).bind(limit.map_or(i64::MAX, |n| n as i64))).await
+    }
+
+    pub async fn launches(&mut self, environment: &str, nonces: &[&str]) -> Result<Vec<Launch>> {
+        self.keyed("launches", Some(environment), "nonce", nonces).await
+    }
+
+    pub async fn open_launches(&mut self, environment: &str) -> Result<Vec<Launch>> {
+        let select = "SELECT record FROM launches WHERE environment = $1 AND open";
+        self.all(query(select).bind(environment)).await
+    }
+
+    /// How many of an open launch's machines still want an instance.
+    pub async fn wanting(&mut self, nonce: &str) -> Result<u64> {
+        let select = "SELECT count(*) FROM machines WHERE launch = $1 AND phase = 'launching'";
+        let count: i64 = query_scalar(select).bind(nonce).fetch_one(&mut *self.db).await?;
+        Ok(count as u64)
+    }
+
+    /// The commonest messages of the environment's machines in a range, with their counts.
+    pub async fn machine_messages(
+        &mut self,
+        environment: &str,
+        ids: RangeInclusive<i64>,
+    ) -> Result<Vec<(String, i64)>> {
+        // `+id` keeps the planner on the index of messages, which are few.
+        let select = "SELECT message, count(*) FROM machines \
+                      WHERE environment = $1 AND message IS NOT NULL AND +id BETWEEN $2 AND $3 \
+                      GROUP BY message ORDER BY 2 DESC LIMIT 20";
+        let select = query_as(select).bind(environment).bind(ids.start()).bind(ids.end());
+        Ok(select.fetch_all(&mut *self.db).await?)
+    }
+
+    /// Failures about instances whose machine is forgotten, each with one instance and a count.
+    pub async fn stray_messages(
+        &mut self,
+        environment: &str,
+    ) -> Result<Vec<(String, String, i64)>> {
+        let select = "SELECT message, min(id), count(*) FROM strays \
+                      WHERE environment = $1 AND message IS NOT NULL GROUP BY message LIMIT 20";
+        Ok(query_as(select).bind(environment).fetch_all(&mut *self.db).await?)
+    }
+
+    /// The first events after a sequence number or, with none, the latest. The oldest come first.
+    pub async fn events(
+        &mut self,
+        environment: Option<&str>,
+        machine: Option<MachineId>,
+        after: Option<i64>,
+        limit: usize,
+    ) -> Result<Vec<Event>> {
+        let (beyond, order) = if after.is_some() { (">", "ASC") } else { ("<", "DESC") };
+        let (mut cursor, mut events) = (after.unwrap_or(i64::MAX), Vec::new());
+        while events.len() < limit {
+            let mut select =
+                QueryBuilder::new(format!("SELECT record FROM events WHERE sequence {beyond} "));
+            select.push_bind(cursor);
+            if let Some(environment) = environment {
+                select.push(" AND environment = ").push_bind(environment);
+            }
+            if let Some(id) = machine {
+                select
+                    .push(" AND ")
+                    .push_bind(id.0)
+                    .push(" BETWEEN first_machine AND last_machine");
+            }
+            select.push(format!(" ORDER BY sequence {order} LIMIT ")).push_bind(limit as i64);
+            let page: Vec<Event> = self.all(select.build()).await?;
+            let Some(last) = page.last() else { break };
+            cursor = last.sequence;
+            let concerns = |event: &Event| machine.is_none_or(|id| event.machines.contains(id));
+            events.extend(page.into_iter().filter(concerns));
+        }
+        events.truncate(limit);
+        events.sort_by_key(|event| event.sequence);
+        Ok(events)
+    }
+}

@@ -1,0 +1,206 @@
+//! A unit of work on one environment: load records into the ledger, change them, commit.
+
+use std::collections::{BTreeSet, HashSet};
+use std::mem::take;
+
+use hostler_model::catalog::Fetched;
+use hostler_model::environment::{Environment, Reason};
+use hostler_model::ids::MachineId;
+use hostler_model::launch::Launch;
+use hostler_model::ledger::Ledger;
+use hostler_model::machine::Machine;
+use hostler_model::provider::Instance;
+use hostler_model::spec::Spec;
+use jiff::Timestamp;
+use sqlx::query;
+
+use crate::rows::encode;
+use crate::{MachineFilter, PAGE, Result, Snapshot, Store, write};
+
+/// Dropped without [`Transaction::commit`], it changes nothing.
+pub struct Transaction {
+    pub ledger: Ledger,
+    /// The same records as they were loaded. Only differences are written.
+    loaded: Ledger,
+    pub(crate) snapshot: Snapshot,
+    store: Store,
+    wrote: bool,
+}
+
+impl Transaction {
+    pub(crate) async fn begin(store: Store, mut snapshot: Snapshot, name: &str) -> Result<Self> {
+        let ledger = Ledger::new(snapshot.environment(name).await?, Timestamp::now());
+        Ok(Self { loaded: ledger.clone(), ledger, snapshot, store, wrote: false })
+    }
+
+    /// Reads see what has been flushed, and not the ledger.
+    pub fn read(&mut self) -> &mut Snapshot {
+        &mut self.snapshot
+    }
+
+    fn name(&self) -> String {
+        self.ledger.environment.name.clone()
+    }
+
+    fn hold(&mut self, machines: Vec<Machine>) -> Vec<MachineId> {
+        let ids = machines.iter().map(|machine| machine.id).collect();
+        for machine in machines {
+            let ours = machine.environment == self.ledger.environment.name;
+            if ours && !self.loaded.machines.contains_key(&machine.id) {
+                self.ledger.machines.insert(machine.id, machine.clone());
+                self.loaded.machines.insert(machine.id, machine);
+            }
+        }
+        ids
+    }
+
+    pub async fn load_machines(&mut self, ids: &[MachineId]) -> Result<()> {
+        let machines = self.snapshot.machines_by_id(ids).await?;
+        self.hold(machines);
+        Ok(())
+    }
+
+    /// Loads the next page of the environment's machines, and gives their ids.
+    pub async fn load_page(&mut self, filter: MachineFilter<'_>) -> Result<Vec<MachineId>> {
+        let name = self.name();
+        let filter = MachineFilter { environment: Some(&name), ..filter };
+        let machines = self.snapshot.machines(&filter, PAGE).await?;
+        Ok(self.hold(machines))
+    }
+
+    /// Loads the first pending machines of a spec, and gives their ids.
+    pub async fn load_pending(&mut self, spec: &str, limit: usize) -> Result<Vec<MachineId>> {
+        let machines = self.snapshot.pending(&self.name(), spec, limit).await?;
+        Ok(self.hold(machines))
+    }
+
+    /// Loads the machines and strays that have these instances, and the machines that wait on
+    /// those strays.
+    pub async fn load_instances(&mut self, ids: &[&str]) -> Result<()> {
+        let name = self.name();
+        let machines = self.snapshot.machines_with(&name, ids).await?;
+        self.hold(machines);
+        let mut waiting = Vec::new();
+        for stray in self.snapshot.strays(&name, ids).await? {
+            waiting.extend(stray.machine.filter(|id| !self.loaded.machines.contains_key(id)));
+            if !self.loaded.strays.contains_key(&stray.id) {
+                self.ledger.strays.insert(stray.id.clone(), stray.clone());
+                self.loaded.strays.insert(stray.id.clone(), stray);
+            }
+        }
+        self.load_machines(&waiting).await
+    }
+
+    /// Loads launches, and the machines that wait on them.
+    pub async fn load_launches(&mut self, nonces: &[&str]) -> Result<()> {
+        let new = nonces.iter().filter(|nonce| !self.loaded.launches.contains_key(**nonce));
+        let new: Vec<_> = new.copied().collect();
+        let launches: Vec<Launch> = self.snapshot.launches(&self.name(), &new).await?;
+        let open = launches.iter().filter(|launch| launch.open);
+        let open: Vec<_> = open.map(|launch| launch.request.nonce.as_str()).collect();
+        let machines = self.snapshot.machines_waiting_on(&open).await?;
+        self.hold(machines);
+        for launch in launches {
+            self.ledger.launches.insert(launch.request.nonce.clone(), launch.clone());
+            self.loaded.launches.insert(launch.request.nonce.clone(), launch);
+        }
+        Ok(())
+    }
+
+    /// Loads all that [`Ledger::observe`] needs for these instances.
+    pub async fn load_sighting(&mut self, instances: &[Instance]) -> Result<()> {
+        let ids: Vec<_> = instances.iter().map(|instance| instance.id.as_str()).collect();
+        self.load_instances(&ids).await?;
+        let bound = self.loaded.machines.values().filter_map(|machine| machine.instance.as_ref());
+        let known: HashSet<_> =
+            bound.map(|bound| &bound.id).chain(self.loaded.strays.keys()).collect();
+        let new = instances.iter().filter(|instance| !known.contains(&instance.id));
+        let nonces: BTreeSet<_> = new.map(|instance| instance.nonce.as_str()).collect();
+        self.load_launches(&Vec::from_iter(nonces)).await
+    }
+
+    /// Stores a spec for machines to refer to, and gives its id.
+    pub async fn save_spec(&mut self, spec: &Spec) -> Result<String> {
+        let id = spec.id();
+        let insert = "INSERT INTO specs (environment, id, record, ports, first_used) \
+                      VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+        query(insert)
+            .bind(self.name())
+            .bind(&id)
+            .bind(encode(spec)?)
+            .bind((!spec.ports.is_empty()).then(|| encode(&spec.ports)).transpose()?)
+            .bind(self.ledger.environment.revision)
+            .execute(&mut *self.snapshot.db)
+            .await?;
+        Ok(id)
+    }
+
+    /// Records why a spec's pending machines wait.
+    pub async fn set_waiting(&mut self, spec: &str, reason: Option<&Reason>) -> Result<()> {
+        query("UPDATE specs SET waiting = $1 WHERE environment = $2 AND id = $3")
+            .bind(reason.map(encode).transpose()?)
+            .bind(self.name())
+            .bind(spec)
+            .execute(&mut *self.snapshot.db)
+            .await?;
+        self.wrote = true;
+        Ok(())
+    }
+
+    pub async fn save_catalog(&mut self, catalog: &Fetched) -> Result<()> {
+        let upsert = "INSERT INTO catalogs VALUES ($1, $2) \
+                      ON CONFLICT (environment) DO UPDATE SET record = excluded.record";
+        query(upsert)
+            .bind(self.name())
+            .bind(encode(catalog)?)
+            .execute(&mut *self.snapshot.db)
+            .await?;
+        Ok(())
+    }
+
+    /// Writes the changed machines, strays and launches and lets go of them all, so that a large
+    /// job can work page by page.
+    pub async fn flush(&mut self) -> Result<()> {
+        self.write_records().await?;
+        for ledger in [&mut self.ledger, &mut self.loaded] {
+            ledger.machines.clear();
+            ledger.strays.clear();
+            ledger.launches.clear();
+        }
+        Ok(())
+    }
+
+    async fn write_records(&mut self) -> Result<()> {
+        self.wrote |= write::records(&mut self.snapshot.db, &self.loaded, &self.ledger).await?;
+        Ok(())
+    }
+
+    pub async fn commit(self) -> Result<Environment> {
+        Ok(self.commit_ledgers().await?.1.environment)
+    }
+
+    /// Commits, and gives the records held since the last flush: as loaded, and as they are now.
+    pub async fn commit_ledgers(mut self) -> Result<(Ledger, Ledger)> {
+        self.write_records().await?;
+        let (db, notes) = (&mut self.snapshot.db, take(&mut self.ledger.notes));
+        let (before, after) = (&self.loaded.environment, &self.ledger.environment);
+        if before != after {
+            let update = query("UPDATE environments SET record = $1 WHERE name = $2");
+            update.bind(encode(after)?).bind(&after.name).execute(&mut **db).await?;
+        }
+        let events = write::events(db, &after.name, self.ledger.now, notes).await?;
+        self.snapshot.db.commit().await?;
+
+        for event in &events {
+            let (environment, kind, machines) = (&event.environment, event.kind, &event.machines);
+            tracing::info!(target: "hostler::event", %environment, %kind, %machines, "{}", event.message);
+        }
+        if self.wrote || before != after || !events.is_empty() {
+            self.store.0.commits.send_replace(());
+        }
+        if before.revision != after.revision {
+            self.store.orders(&after.name).notify_one();
+        }
+        Ok((self.loaded, self.ledger))
+    }
+}
