@@ -1,0 +1,177 @@
+//! A third-party provider for tests. It passes each call to the test's own cloud as JSON, and
+//! misbehaves when that cloud tells it to. Its starts are neither idempotent nor partial.
+
+mod mischief;
+
+use hostler_sdk::http::Request;
+use hostler_sdk::{
+    About, Address, CatalogPage, Environment, Error, ErrorKind, Failure, Filter, Instance,
+    InstanceState, InstanceType, Launch, Offering, Page, Provider, PublicAddresses, Result, Scope,
+    Started,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+pub struct Probe {
+    url: String,
+    mark: String,
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
+fn each<T>(list: &Value, convert: impl Fn(&Value) -> T) -> Vec<T> {
+    list.as_array().into_iter().flatten().map(convert).collect()
+}
+
+fn error(value: &Value) -> Error {
+    let kind = match value["kind"].as_str() {
+        Some("throttled") => ErrorKind::Throttled,
+        Some("not-ready") => ErrorKind::NotReady,
+        Some("no-capacity") => ErrorKind::NoCapacity,
+        Some("quota") => ErrorKind::Quota,
+        Some("unauthorized") => ErrorKind::Unauthorized,
+        Some("invalid") => ErrorKind::Invalid,
+        _ => ErrorKind::Uncertain,
+    };
+    Error::new(kind, text(&value["message"]))
+}
+
+fn failure(value: &Value) -> Failure {
+    error(value).of(text(&value["id"]))
+}
+
+fn instance(value: &Value) -> Instance {
+    let address = |ip: &Value, scope| ip.as_str().map(|ip| Address { ip: ip.into(), scope });
+    let addresses =
+        [address(&value["public"], Scope::Public), address(&value["private"], Scope::Private)];
+    Instance {
+        id: text(&value["id"]),
+        nonce: text(&value["nonce"]),
+        zone: text(&value["zone"]),
+        instance_type: "small".into(),
+        state: match value["state"].as_str() {
+            Some("running") => InstanceState::Running,
+            Some("stopped") => InstanceState::Stopped,
+            Some("failed") => InstanceState::Failed,
+            Some("terminated") => InstanceState::Terminated,
+            _ => InstanceState::Starting,
+        },
+        fault: value["fault"].is_object().then(|| error(&value["fault"])),
+        dns_name: value["name"].as_str().map(String::from),
+        addresses: addresses.into_iter().flatten().collect(),
+        groups: Vec::new(),
+    }
+}
+
+impl Probe {
+    fn call(&self, name: &str, mut arguments: Value) -> Result<Value> {
+        arguments["mark"] = self.mark.as_str().into();
+        let request = Request::post(format!("{}/{name}", self.url)).json(&arguments)?;
+        let response = if name == "start" { request.create()? } else { request.send()? };
+        if !response.is_success() {
+            return Err(error(&response.json()?));
+        }
+        let reply: Value = response.json()?;
+        match reply["mischief"].as_str() {
+            Some(what) => Err(mischief::commit(what, &reply)),
+            None => Ok(reply),
+        }
+    }
+}
+
+impl Provider for Probe {
+    const ABOUT: About = About {
+        name: "probe",
+        version: "1.0.0",
+        description: "Does as the test's cloud says",
+        endpoints: &["api"],
+        start_batch: 100,
+        id_batch: 100,
+        max_user_data_bytes: 1024,
+        features: &[],
+    };
+
+    type Settings = Nothing;
+    type Options = Nothing;
+
+    fn new(environment: Environment<Nothing>) -> Result<Self> {
+        Ok(Self { url: environment.endpoint("api")?.into(), mark: environment.id })
+    }
+
+    fn identify(&self) -> Result<String> {
+        Ok(text(&self.call("identify", json!({}))?))
+    }
+
+    fn catalog(&self, _page: Option<&str>) -> Result<CatalogPage> {
+        let small = InstanceType {
+            name: "small".into(),
+            arch: "amd64".into(),
+            cores: 1,
+            memory_mib: 1024,
+            root_disk_mib: None,
+            gpus: 0,
+            cost: 1.0,
+            by_name_only: false,
+        };
+        let offering =
+            |zone: &Value| Offering { zone: text(zone), instance_types: vec!["small".into()] };
+        let offerings = each(&self.call("zones", json!({}))?, offering);
+        Ok(CatalogPage { types: vec![small], offerings, next: None })
+    }
+
+    fn find_image(&self, image: &str, _arch: &str) -> Result<String> {
+        Ok(text(&self.call("image", json!({"image": image}))?))
+    }
+
+    fn start_instances(&self, launch: &Launch, _options: Nothing) -> Result<Started> {
+        let Launch { nonce, count, zone, name, .. } = launch;
+        let reply = self
+            .call("start", json!({"nonce": nonce, "count": count, "zone": zone, "name": name}))?;
+        Ok(Started {
+            instances: each(&reply["instances"], instance),
+            complete: reply["complete"] == true,
+        })
+    }
+
+    fn stop_instances(&self, ids: &[String]) -> Result<Vec<Failure>> {
+        Ok(each(&self.call("stop", json!({"ids": ids}))?, failure))
+    }
+
+    fn list_instances(&self, filter: &Filter, page: Option<&str>) -> Result<Page> {
+        let reply = self.call(
+            "list",
+            match filter {
+                Filter::All => json!({"page": page}),
+                Filter::Ids(ids) => json!({"page": page, "ids": ids}),
+                Filter::Nonce(nonce) => json!({"page": page, "nonce": nonce}),
+            },
+        )?;
+        Ok(Page {
+            instances: each(&reply["instances"], instance),
+            next: reply["next"].as_str().map(String::from),
+        })
+    }
+
+    fn release_instances(&self, ids: &[String]) -> Result<Vec<Failure>> {
+        Ok(each(&self.call("release", json!({"ids": ids}))?, failure))
+    }
+
+    fn sweep(&self) -> Result<Vec<Failure>> {
+        Ok(each(&self.call("sweep", json!({}))?, failure))
+    }
+}
+
+impl PublicAddresses for Probe {
+    fn assign(&self, instance: &str) -> Result<()> {
+        self.call("assign", json!({"id": instance})).map(drop)
+    }
+}
+
+hostler_sdk::export!(Probe, public_addresses);
