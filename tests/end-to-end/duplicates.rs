@@ -12,7 +12,7 @@ fn killed_five_times_between_the_clouds_accept_and_the_write() {
     cloud.hold("start");
     cloud.hold("list");
     host.run("machine add");
-    eventually("the cloud accepted", || cloud.world().launched == 1);
+    eventually("the cloud accepted", || cloud.launched() == 1);
     for _ in 0..5 {
         host.kill();
         let lists = cloud.calls("list");
@@ -23,7 +23,7 @@ fn killed_five_times_between_the_clouds_accept_and_the_write() {
     cloud.behave("list");
     host.start();
     host.until_status("0", "running");
-    assert_eq!((cloud.world().launched, host.instance_ids()), (1, cloud.live()));
+    assert_eq!((cloud.launched(), host.instance_ids()), (1, cloud.live()));
 }
 
 #[test]
@@ -33,13 +33,13 @@ fn a_lost_write_and_lists_that_hide_the_instance_make_no_second_one() {
     cloud.world().hide_new = true;
     cloud.hold("start");
     host.run("machine add");
-    eventually("the cloud accepted", || cloud.world().launched == 1);
+    eventually("the cloud accepted", || cloud.launched() == 1);
     host.crash_and_restart();
     host.until_message("0", "may have started");
     cloud.await_calls("list", 15);
     cloud.world().hidden.clear();
     host.until_status("0", "running");
-    assert_eq!(cloud.world().launched, 1);
+    assert_eq!(cloud.launched(), 1);
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn a_launch_that_started_nothing_is_made_again_after_the_settling_time() {
         .filter(|(_, call)| call.get("nonce").is_some() && call.get("count").is_none())
         .count();
     assert!(searches >= 3, "only {searches} look-ups by nonce");
-    assert_eq!(cloud.world().launched, 1);
+    assert_eq!(cloud.launched(), 1);
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_late_twin_is_stopped_once_seen() {
     host.run("machine add --wait");
     let launch = cloud.world().calls.iter().find(|(name, _)| name == "start").unwrap().1.clone();
     cloud.world().start(&launch).unwrap();
-    eventually("the twin was stopped", || cloud.world().stopped == ["i-001"]);
+    eventually("the twin was stopped", || cloud.stopped() == ["i-001"]);
     assert_eq!(host.instance_ids(), cloud.live());
 }
 
@@ -88,7 +88,7 @@ fn a_failed_create_is_not_repeated_until_its_server_is_known_to_be_gone() {
     host.run("machine add");
     host.until_message("0", "build aborted");
     cloud.await_calls("stop", 3);
-    assert_eq!(cloud.world().launched, 1);
+    assert_eq!(cloud.launched(), 1);
 
     cloud.world().newborn = json!({"state": "running"});
     cloud.behave("start");
@@ -108,7 +108,7 @@ fn a_reply_that_names_one_of_a_hundred_binds_them_all() {
         });
         host.run("machine add -n 100 --wait");
         assert_eq!((cloud.live().len(), host.instance_ids()), (100, cloud.live()));
-        assert!(cloud.world().stopped.is_empty());
+        assert!(cloud.stopped().is_empty());
     }
 }
 
@@ -125,5 +125,5 @@ fn a_new_instance_with_a_dead_ones_name_and_address_is_another_instance() {
     assert_eq!(host.machine("0")["instance_id"], "i-000");
     host.run("machine remove 0 --wait");
     assert_eq!(host.machine("1")["status"], "running");
-    assert!(cloud.world().stopped.is_empty());
+    assert!(cloud.stopped().is_empty());
 }

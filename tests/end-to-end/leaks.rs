@@ -68,7 +68,7 @@ fn a_destroy_waits_for_an_uncertain_launch_and_stops_its_late_instance() {
     assert_has(host.fails("machine add"), "being destroyed");
     cloud.world().hidden.clear();
     host.run("env destroy acme --yes");
-    assert_eq!((cloud.world().launched, cloud.live().len()), (1, 0));
+    assert_eq!((cloud.launched(), cloud.live().len()), (1, 0));
     assert_eq!(host.environment()["state"], "ready");
 }
 

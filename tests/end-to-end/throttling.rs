@@ -20,7 +20,7 @@ fn two_hundred_start_through_a_rate_limit_with_few_calls() {
         world.start(launch)
     });
     host.run("machine add -n 200 --wait");
-    assert_eq!(cloud.world().launched, 200);
+    assert_eq!(cloud.launched(), 200);
     assert!(cloud.calls("start") <= 20, "{} start calls", cloud.calls("start"));
 }
 
@@ -57,7 +57,7 @@ fn where_no_instance_ever_runs_the_count_stays_capped_and_the_machine_ends_in_er
     cloud.world().newborn =
         json!({"state": "failed", "fault": {"kind": "uncertain", "message": "bad kernel"}});
     assert_has(host.fails("machine add -n 2 --wait"), "died before it ran: bad kernel");
-    assert_eq!((cloud.world().launched, cloud.live().len()), (6, 0));
+    assert_eq!((cloud.launched(), cloud.live().len()), (6, 0));
     cloud.world().newborn = json!({"state": "running"});
     host.run("machine retry --wait");
 }
@@ -73,7 +73,7 @@ fn max_machines_counts_open_launches_too() {
     host.until_message("4", "max-machines = 3");
     cloud.behave("start");
     eventually("three ran", || host.count("running") == 3);
-    assert_eq!(cloud.world().launched, 3);
+    assert_eq!(cloud.launched(), 3);
     host.run("machine remove 0 1");
     host.settle();
     assert_eq!((host.count("running"), cloud.live().len()), (3, 3));

@@ -29,7 +29,7 @@ fn instances_newer_than_a_restored_backup_are_orphans_until_someone_stops_them()
     host.settle();
     assert_eq!(items(&host.json("status")["environments"][0]["orphans"]).len(), 20);
     assert_has(host.run("env destroy acme --yes"), "20 orphans");
-    assert_eq!(cloud.world().stopped, ["i-000"]);
+    assert_eq!(cloud.stopped(), ["i-000"]);
 
     host.run("orphan stop i-001");
     host.settle();
@@ -52,7 +52,7 @@ fn a_kept_instance_is_never_stopped_though_lists_still_show_it() {
     host.run("env destroy acme --yes --no-wait");
     cloud.behave("release");
     host.settle();
-    assert!(cloud.world().stopped.is_empty() && items(&host.json("orphan list")).is_empty());
+    assert!(cloud.stopped().is_empty() && items(&host.json("orphan list")).is_empty());
 }
 
 #[test]
@@ -62,11 +62,11 @@ fn an_instance_is_kept_even_if_its_launch_was_still_open() {
     host.settle();
     cloud.hold("start");
     host.run("machine add");
-    eventually("the cloud accepted", || cloud.world().launched == 1);
+    eventually("the cloud accepted", || cloud.launched() == 1);
     host.run("machine remove 0 --keep-instance --force");
     cloud.behave("start");
     host.settle();
-    assert!(cloud.world().stopped.is_empty() && cloud.world().instances["i-000"]["mark"].is_null());
+    assert!(cloud.stopped().is_empty() && cloud.world().instances["i-000"]["mark"].is_null());
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn an_instance_that_was_kept_after_a_backup_survives_the_restored_hosts_destroy(
     host.run("machine remove 0 --keep-instance --wait");
     restore(&mut host);
     host.run("env destroy acme --yes");
-    assert!(cloud.world().stopped.is_empty());
+    assert!(cloud.stopped().is_empty());
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn keys_that_reach_another_account_suspend_the_environment() {
     assert_has(host.run("status"), "reaches account empty");
     assert_has(host.fails("env resume acme"), "while it has machines");
     cloud.await_calls("identify", 2);
-    assert_eq!((host.machines(), cloud.world().launched), (before, 3));
+    assert_eq!((host.machines(), cloud.launched()), (before, 3));
     cloud.world().accounts.insert(TOKEN.into(), "main".into());
     host.until_state("ready");
 }
@@ -118,7 +118,7 @@ fn an_absent_instance_is_missing_and_counts_as_gone_only_after_a_while() {
     assert!(
         cloud.world().calls.iter().filter(|(_, call)| call["ids"] == json!(["i-000"])).count() >= 3
     );
-    assert_eq!((cloud.world().launched, host.count("running")), (2, 1));
+    assert_eq!((cloud.launched(), host.count("running")), (2, 1));
 }
 
 #[test]

@@ -51,8 +51,6 @@ impl Credential {
         }
     }
 
-    /// The cloud refused it, so read it afresh next time: it may have been rotated. A refusal also
-    /// makes the provisioner check the account, so a new credential cannot quietly lead elsewhere.
     pub async fn forget(&self) {
         match self {
             Self::Aws(aws) => aws.forget().await,

@@ -14,7 +14,7 @@ use std::path::Path;
 use bytes::Bytes;
 use hostler_model::config::{EnvironmentConfig, Mistake};
 use http::header::{self, HeaderName};
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Request, Response};
 use url::Url;
 
 use client::Client;
@@ -115,11 +115,14 @@ impl Egress {
             None => Vec::new(),
         };
         let reply = client.send(url, request).await?;
-        if let Some(credential) = &self.credential
-            && matches!(reply.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-        {
+        Ok(scrub::reply(reply, &secrets))
+    }
+
+    /// The cloud refused the credential, so it is read afresh next time: it may have been rotated.
+    /// A refusal also has the account checked, so a new one cannot quietly lead elsewhere.
+    pub async fn forget_credential(&self) {
+        if let Some(credential) = &self.credential {
             credential.forget().await;
         }
-        Ok(scrub::reply(reply, &secrets))
     }
 }

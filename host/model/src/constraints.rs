@@ -104,7 +104,9 @@ fn pairs(spaced: &str) -> Result<Vec<(&str, Vec<&str>)>, Invalid> {
                 value_may_follow = false;
             }
             _ => {
-                return Err(invalid!("`{word}` is not a constraint; write key=value, as in mem=4G"));
+                return Err(invalid!(
+                    "`{word}` is not a constraint; write key=value, as in mem=4G"
+                ));
             }
         }
     }

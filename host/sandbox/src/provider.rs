@@ -49,27 +49,9 @@ macro_rules! call {
             guest.$function(&mut store, &environment, $($argument),*).await
         };
         let outcome = outcome.await;
-        conclude(outcome, &store)
+        let cause = store.data().gate.last_failure();
+        $self.conclude(outcome, cause).await
     }};
-}
-
-/// A trap may have come after the cloud acted, so it is `uncertain`.
-fn conclude<T>(
-    outcome: wasmtime::Result<Result<T, types::Error>>,
-    store: &Store<Call>,
-) -> CloudResult<T> {
-    let mut error = match outcome {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => convert::error(error),
-        Err(trap) => {
-            let cause = plain(&trap.root_cause().to_string(), 300);
-            CloudError::uncertain(format!("the provider crashed: {cause}"))
-        }
-    };
-    if let Some(cause) = store.data().gate.last_failure() {
-        error.message = format!("{}: {}", error.message, plain(&cause, 500));
-    }
-    Err(error)
 }
 
 fn exported<T>(indices: &Option<T>) -> CloudResult<&T> {
@@ -79,6 +61,30 @@ fn exported<T>(indices: &Option<T>) -> CloudResult<&T> {
 }
 
 impl Sandboxed {
+    /// `cause` is why the call's last request failed, if it did.
+    async fn conclude<T>(
+        &self,
+        outcome: wasmtime::Result<Result<T, types::Error>>,
+        cause: Option<String>,
+    ) -> CloudResult<T> {
+        let mut error = match outcome {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => convert::error(error),
+            // A trap may have come after the cloud acted.
+            Err(trap) => {
+                let cause = plain(&trap.root_cause().to_string(), 300);
+                CloudError::uncertain(format!("the provider crashed: {cause}"))
+            }
+        };
+        if let Some(cause) = cause {
+            error.message = format!("{}: {}", error.message, plain(&cause, 500));
+        }
+        if error.kind == ErrorKind::Unauthorized {
+            self.binding.egress.forget_credential().await;
+        }
+        Err(error)
+    }
+
     async fn prepare(&self, settings: &Object) -> CloudResult<(Store<Call>, types::Environment)> {
         let Binding { mark, name, egress, state, .. } = &self.binding;
         let endpoints = egress.endpoints().await.map_err(|refusal| {

@@ -55,7 +55,7 @@ pub async fn pause(State(api): State<Api>, Path(name): Path<String>) -> Reply<En
     view(&api, &name).await
 }
 
-/// Ends a pause, releases the brake, and tries again now whatever waits.
+/// Ends a pause, releases the brake, audits now, and tries again whatever waits.
 #[utoipa::path(post, path = "/v1/environments/{name}/resume", operation_id = "resume_environment",
     params(("name" = String, Path)),
     responses((status = OK, body = EnvironmentView), (status = "default", body = Problem)))]

@@ -226,6 +226,14 @@ impl Cloud {
         eventually(&format!("{more} more `{name}` calls came"), || self.calls(name) >= enough);
     }
 
+    pub fn launched(&self) -> usize {
+        self.world().launched
+    }
+
+    pub fn stopped(&self) -> Vec<String> {
+        self.world().stopped.clone()
+    }
+
     pub fn live(&self) -> BTreeSet<String> {
         self.world().instances.keys().cloned().collect()
     }

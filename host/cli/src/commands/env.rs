@@ -30,7 +30,7 @@ pub enum Command {
     },
     /// Change nothing in the cloud until resumed
     Pause { name: String },
-    /// End a pause, release the brake, and try again now whatever waits
+    /// End a pause, release the brake, audit now, and try again whatever waits
     Resume { name: String },
     /// Remove all that the environment holds, and leave it configured
     Destroy(Destroy),

@@ -267,8 +267,7 @@ impl Executor {
         situation.doubt_credential(now);
         situation.catalog = None;
         situation.wants.clear();
-        situation.audit.request(now);
-        situation.audited = false;
+        situation.audit_now(now);
     }
 
     async fn wind_down(&mut self, inbox: &mut mpsc::Receiver<Report>) -> Result<()> {

@@ -52,6 +52,7 @@ impl Executor {
         let situation = &mut self.situation;
         if situation.environment.resumed != before.resumed {
             situation.try_again(now);
+            situation.audit_now(now);
         }
         if situation.environment.ports != before.ports {
             situation.firewall.attempts.remove(hostler_model::ports::ENVIRONMENT_GROUP);

@@ -41,7 +41,7 @@ pub struct Situation {
     pub catalog: Option<Catalog>,
     pub load_catalog: Job,
     pub audit: Job,
-    /// An audit has been completed since the host started.
+    /// An audit has been completed since the host started, or since one was asked for.
     pub audited: bool,
     pub last_look: LastLook,
     pub sweep: Job,
@@ -123,6 +123,13 @@ impl Situation {
             job.hasten(now);
         }
         self.flights.values_mut().for_each(|flight| flight.job.hasten(now));
+    }
+
+    /// The environment counts as busy until this audit is done.
+    pub fn audit_now(&mut self, now: Instant) {
+        self.audit.request(now);
+        self.firewall.list.request(now);
+        self.audited = false;
     }
 
     /// Stops all calls until the credential has been checked again.

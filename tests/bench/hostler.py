@@ -1,0 +1,74 @@
+"""A serving Hostler, and the cost of commands sent to it."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall_s: float
+    cpu_s: float
+    peak_mib: float
+    calls: int = 0
+
+
+@dataclass(frozen=True)
+class Hostler:
+    binary: Path
+    env: Mapping[str, str]
+    pid: int
+
+    def measure(self, *commands: str) -> Cost:
+        """The server's and the CLI's use, added up. The server's peak is since it started."""
+        began, cpu_s, cli_mib = time.monotonic(), -self._cpu_s(), 0.0
+        for command in commands:
+            cli = subprocess.Popen(
+                [self.binary, *command.split()], env=self.env, stdout=subprocess.DEVNULL
+            )
+            _, status, usage = os.wait4(cli.pid, 0)
+            cli.returncode = os.waitstatus_to_exitcode(status)
+            if cli.returncode != 0:
+                raise RuntimeError(f"`hostler {command}` failed")
+            cpu_s += usage.ru_utime + usage.ru_stime
+            cli_mib = max(cli_mib, usage.ru_maxrss / 1024)
+        return Cost(time.monotonic() - began, cpu_s + self._cpu_s(), cli_mib + self._peak_mib())
+
+    def _cpu_s(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def _peak_mib(self) -> float:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+@contextmanager
+def serving(binary: Path, environment: str, variables: Mapping[str, str]) -> Iterator[Hostler]:
+    """A new home with one environment, once its catalog is loaded."""
+    # Beside the binary, since a temporary folder may be in memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(dir=binary.parent) as folder:
+        home = Path(folder)
+        (home / "hostler.toml").write_text(
+            f'[server]\nlisten = "127.0.0.1:0"\n[environments.bench]\n{environment}\n'
+        )
+        env = {"HOME": folder, "HOSTLER_HOME": folder, "AWS_EC2_METADATA_DISABLED": "true"}
+        env |= variables
+        with (home / "log").open("w") as log:
+            server = subprocess.Popen([binary, "serve"], env=env, stderr=log)
+        try:
+            while not (home / "client.toml").exists():
+                if server.poll() is not None:
+                    raise RuntimeError((home / "log").read_text())
+                time.sleep(0.01)
+            hostler = Hostler(binary, env, server.pid)
+            hostler.measure("wait --timeout 5m")
+            yield hostler
+        finally:
+            server.terminate()
+            server.wait()
