@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-const PROVIDERS: [&str; 2] = ["dummy", "ec2"];
+const PROVIDERS: [&str; 3] = ["dummy", "ec2", "openstack"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..");

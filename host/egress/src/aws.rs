@@ -1,10 +1,14 @@
 //! AWS's standard chain of credentials, and Signature Version 4 for the service `ec2` alone.
 
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::ProvideCredentials;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use aws_types::service_config::ServiceConfigKey;
@@ -20,21 +24,52 @@ use crate::client::causes;
 const RENEW_EARLY: Duration = Duration::from_secs(300);
 
 pub struct Aws {
-    profile: Option<String>,
+    source: Source,
     region: String,
     endpoint: Url,
     credentials: Mutex<Option<Credentials>>,
 }
 
-async fn load(profile: Option<&str>, region: Option<String>) -> SdkConfig {
-    let mut loader = aws_config::defaults(BehaviorVersion::latest());
-    if let Some(profile) = profile {
-        loader = loader.profile_name(profile);
+struct Source {
+    profile: Option<String>,
+    file: Option<PathBuf>,
+}
+
+impl Source {
+    fn files(&self) -> EnvConfigFiles {
+        let Some(file) = &self.file else { return EnvConfigFiles::default() };
+        let builder = EnvConfigFiles::builder().include_default_config_file(true);
+        builder.with_file(EnvConfigFileKind::Credentials, file).build()
     }
-    if let Some(region) = region {
-        loader = loader.region(Region::new(region));
+
+    async fn load(&self, region: Option<String>) -> SdkConfig {
+        let mut loader =
+            aws_config::defaults(BehaviorVersion::latest()).profile_files(self.files());
+        if let Some(profile) = &self.profile {
+            loader = loader.profile_name(profile);
+        }
+        if let Some(region) = region {
+            loader = loader.region(Region::new(region));
+        }
+        loader.load().await
     }
-    loader.load().await
+
+    /// Built anew each time, because a provider reads its files only once.
+    async fn provider(&self, region: &str) -> Option<SharedCredentialsProvider> {
+        if self.profile.is_none() && self.file.is_none() {
+            return self.load(Some(region.into())).await.credentials_provider();
+        }
+        // In the chain, keys in variables would win over a profile that the operator has named.
+        let settings = ProviderConfig::without_region()
+            .with_region(Some(Region::new(region.to_owned())))
+            .with_behavior_version(Some(BehaviorVersion::latest()));
+        let builder = ProfileFileCredentialsProvider::builder()
+            .configure(&settings)
+            .profile_files(self.files());
+        Some(SharedCredentialsProvider::new(
+            builder.profile_name(self.profile.as_deref().unwrap_or("default")).build(),
+        ))
+    }
 }
 
 /// `AWS_ENDPOINT_URL_EC2`, `AWS_ENDPOINT_URL` or the profile's `endpoint_url`, else the region's.
@@ -50,8 +85,13 @@ fn endpoint(config: &SdkConfig, region: &str) -> String {
 }
 
 impl Aws {
-    pub async fn new(profile: Option<String>, region: Option<String>) -> Result<Self, String> {
-        let config = load(profile.as_deref(), region).await;
+    pub async fn new(
+        profile: Option<String>,
+        region: Option<String>,
+        file: Option<PathBuf>,
+    ) -> Result<Self, String> {
+        let source = Source { profile, file };
+        let config = source.load(region).await;
         let region = config.region().map(|region| region.as_ref().trim().to_lowercase());
         let region =
             region.ok_or(r#"no AWS region is set; add region = "us-east-1", or set AWS_REGION"#)?;
@@ -61,7 +101,7 @@ impl Aws {
         let endpoint = endpoint(&config, &region).parse();
         let endpoint =
             endpoint.map_err(|error| format!("AWS_ENDPOINT_URL is not a URL: {error}"))?;
-        Ok(Self { profile, region, endpoint, credentials: Mutex::new(None) })
+        Ok(Self { source, region, endpoint, credentials: Mutex::new(None) })
     }
 
     pub fn endpoint(&self) -> &Url {
@@ -77,16 +117,9 @@ impl Aws {
         if let Some(credentials) = held.clone().filter(fresh) {
             return Ok(credentials);
         }
-        // The chain is built anew, because it reads its files only once.
-        let config = load(self.profile.as_deref(), Some(self.region.clone())).await;
-        let found = match &self.profile {
-            // In the chain, keys in variables would win over a profile that the file names.
-            Some(profile) => named_profile(&config, profile).provide_credentials().await,
-            None => match config.credentials_provider() {
-                Some(chain) => chain.provide_credentials().await,
-                None => return Err(Error::NoCredential("AWS has no source of credentials".into())),
-            },
-        };
+        let sourceless = || Error::NoCredential("AWS has no source of credentials".into());
+        let provider = self.source.provider(&self.region).await.ok_or_else(sourceless)?;
+        let found = provider.provide_credentials().await;
         let credentials = found.map_err(|error| {
             Error::NoCredential(format!(
                 "no AWS credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY where `hostler \
@@ -130,12 +163,4 @@ impl Aws {
         let secrets = [credentials.access_key_id(), credentials.secret_access_key(), &signature];
         Ok(secrets.into_iter().chain(credentials.session_token()).map(SecretString::from).collect())
     }
-}
-
-fn named_profile(config: &SdkConfig, profile: &str) -> impl ProvideCredentials + use<> {
-    let mut settings = aws_config::provider_config::ProviderConfig::without_region();
-    settings = settings.with_region(config.region().cloned());
-    settings = settings.with_behavior_version(config.behavior_version());
-    let builder = aws_config::profile::ProfileFileCredentialsProvider::builder();
-    builder.configure(&settings).profile_name(profile).build()
 }

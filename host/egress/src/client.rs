@@ -13,7 +13,10 @@ use url::Url;
 use crate::grant::is_loopback;
 use crate::{Error, MAX_REPLY_BYTES};
 
+#[derive(Default)]
 pub struct Client {
+    /// Only an OpenStack cloud's own `verify: false` sets this.
+    pub trusts_anyone: bool,
     roots: Vec<Certificate>,
     /// One for loopback, which never goes through a proxy, and one for the rest. Each is made on
     /// first use, since reading the system's certificates takes a while.
@@ -29,15 +32,13 @@ pub fn causes(error: &dyn std::error::Error) -> String {
 }
 
 impl Client {
-    pub fn new(ca_file: Option<&Path>) -> Result<Self, String> {
-        let read = |path: &Path| {
-            let pem =
-                std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
-            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-            roots.ok_or_else(|| format!("{} holds no PEM certificate", path.display()))
-        };
-        let roots = ca_file.map(read).transpose()?.unwrap_or_default();
-        Ok(Self { roots, pools: Default::default() })
+    /// Trusts the certificates in a PEM file, beside the system's.
+    pub fn trust(&mut self, path: &Path) -> Result<(), String> {
+        let pem = std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+        self.roots
+            .extend(roots.ok_or_else(|| format!("{} holds no PEM certificate", path.display()))?);
+        Ok(())
     }
 
     fn pool(&self, url: &Url) -> Result<&reqwest::Client, Error> {
@@ -50,6 +51,7 @@ impl Client {
                 .connect_timeout(Duration::from_secs(10))
                 // Shorter than servers wait, so that a start is not sent on a closing connection.
                 .pool_idle_timeout(Duration::from_secs(4))
+                .tls_danger_accept_invalid_certs(self.trusts_anyone)
                 .tls_certs_merge(self.roots.clone());
             let builder = if local { builder.no_proxy() } else { builder };
             builder.build().map_err(|error| causes(&error))

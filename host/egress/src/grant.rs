@@ -9,7 +9,11 @@ use url::{Host, Url};
 
 use crate::Error;
 
-pub struct Grants(BTreeMap<String, Url>);
+pub struct Grants {
+    endpoints: BTreeMap<String, Url>,
+    /// Refused even where an endpoint covers them.
+    exceptions: Vec<Url>,
+}
 
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
@@ -38,21 +42,28 @@ pub fn check_endpoint(name: &str, url: &Url, allow_plain_http: bool) -> Result<(
 impl Grants {
     pub fn new(endpoints: BTreeMap<String, Url>, allow_plain_http: bool) -> Result<Self, String> {
         endpoints.iter().try_for_each(|(name, url)| check_endpoint(name, url, allow_plain_http))?;
-        Ok(Self(endpoints))
+        Ok(Self { endpoints, exceptions: Vec::new() })
+    }
+
+    pub fn except(self, urls: impl IntoIterator<Item = Url>) -> Self {
+        Self { exceptions: urls.into_iter().collect(), ..self }
     }
 
     pub fn endpoints(&self) -> &BTreeMap<String, Url> {
-        &self.0
+        &self.endpoints
     }
 
     /// The normalised URL, if an endpoint covers it. Only that URL may then be called.
     pub fn check(&self, uri: &Uri) -> Result<Url, Error> {
         let url = Url::parse(&uri.to_string()).ok();
-        let covered = |url: &Url| self.0.values().any(|endpoint| covers(endpoint, url));
+        let covered = |url: &Url| {
+            self.endpoints.values().any(|endpoint| covers(endpoint, url))
+                && !self.exceptions.iter().any(|exception| covers(exception, url))
+        };
         url.filter(covered).ok_or_else(|| {
             let asked = uri.to_string();
             let asked = plain(asked.split('?').next().unwrap_or_default(), 200);
-            let granted = some_of(self.0.values(), 8);
+            let granted = some_of(self.endpoints.values(), 8);
             Error::Denied(format!("{asked} is outside the environment's `endpoints` [{granted}]"))
         })
     }

@@ -49,6 +49,7 @@ pub struct Stray {
     pub missing: bool,
     /// The cloud has accepted a call to stop it.
     pub stopped: bool,
+    /// Why it is still here, where no machine says so.
     pub message: Option<String>,
     /// The environment's revision when an order last changed it.
     pub ordered: i64,

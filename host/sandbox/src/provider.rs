@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hostler_egress::{Egress, Error as Refusal};
+use hostler_egress::{Access, Egress, Error as Refusal};
 use hostler_model::catalog::CatalogPage;
 use hostler_model::launch::LaunchRequest;
 use hostler_model::manifest::Object;
@@ -87,7 +87,7 @@ impl Sandboxed {
 
     async fn prepare(&self, settings: &Object) -> CloudResult<(Store<Call>, types::Environment)> {
         let Binding { mark, name, egress, state, .. } = &self.binding;
-        let endpoints = egress.endpoints().await.map_err(|refusal| {
+        let Access { endpoints, account } = egress.access().await.map_err(|refusal| {
             let kind = match refusal {
                 Refusal::NoCredential(_) | Refusal::Denied(_) => ErrorKind::Unauthorized,
                 Refusal::Unreachable(_) | Refusal::Lost(_) => ErrorKind::NotReady,
@@ -100,6 +100,7 @@ impl Sandboxed {
             name: name.clone(),
             settings: serde_json::json!(settings).to_string(),
             endpoints: endpoints.into_iter().map(endpoint).collect(),
+            account: account.into_iter().collect(),
         };
         let engine = self.component.pre.engine();
         Ok((Call::store(engine, name, Some(egress.clone()), Some(state.clone())), environment))

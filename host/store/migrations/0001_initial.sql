@@ -65,7 +65,6 @@ CREATE TABLE strays (
     environment TEXT NOT NULL,
     id TEXT NOT NULL,
     fate TEXT NOT NULL,
-    -- Only where no machine shows it.
     message TEXT,
     attention BIGINT,
     record TEXT NOT NULL,

@@ -299,7 +299,7 @@ impl Snapshot {
         Ok(select.fetch_all(&mut *self.db).await?)
     }
 
-    /// Failures about instances whose machine is forgotten, each with one instance and a count.
+    /// Failures about instances that no machine shows, each with one instance and a count.
     pub async fn stray_messages(
         &mut self,
         environment: &str,

@@ -159,7 +159,7 @@ async fn write_strays(
             row.push_bind(environment)
                 .push_bind(&stray.id)
                 .push_bind(<&str>::from(stray.fate))
-                .push_bind(stray.message.as_ref().filter(|_| stray.machine.is_none()))
+                .push_bind(&stray.message)
                 .push_bind(stray.needs_attention().then_some(stray.ordered))
                 .push_bind(record);
         });

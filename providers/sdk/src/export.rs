@@ -47,6 +47,7 @@ fn open<P: Provider>(env: Env) -> Result<P> {
         settings: parse("settings", &env.settings)?,
         id: env.id,
         name: env.name,
+        account: env.account.into_iter().collect(),
         endpoints: env.endpoints.into_iter().map(|one| (one.name, one.url)).collect(),
     })
 }

@@ -1,5 +1,7 @@
 //! The traits that an author implements. `wit/provider.wit` states the rules of each call.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
@@ -27,6 +29,8 @@ pub struct Environment<Settings> {
     pub id: String,
     pub name: String,
     pub settings: Settings,
+    /// What the host learnt by logging in, such as an OpenStack `project-id`.
+    pub account: BTreeMap<String, String>,
     pub(crate) endpoints: Vec<(String, String)>,
 }
 

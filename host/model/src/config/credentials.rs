@@ -14,6 +14,15 @@ pub enum Credentials {
     Aws {
         profile: Option<String>,
         region: Option<String>,
+        /// A credentials file to take the profile from.
+        file: Option<PathBuf>,
+    },
+    /// `clouds.yaml` or `OS_*`, as the `openstack` client reads them.
+    Openstack {
+        cloud: Option<String>,
+        file: Option<PathBuf>,
+        region: Option<String>,
+        interface: Option<String>,
     },
     Bearer {
         token_env: Option<String>,

@@ -307,17 +307,21 @@ impl Ledger {
             return;
         };
         let verb = if stray.fate == Fate::Stop { "stop" } else { "release" };
-        stray.message = failure.map(|error| format!("cannot {verb} the instance: {error}"));
-        let machine = stray.machine.and_then(|machine| self.machines.get_mut(&machine));
-        if let Some(machine) = machine.filter(|machine| machine.phase == Phase::Dead) {
-            machine.message.clone_from(&stray.message);
+        let message = failure.map(|error| format!("cannot {verb} the instance: {error}"));
+        match stray.machine.and_then(|machine| self.machines.get_mut(&machine)) {
+            Some(machine) if machine.phase == Phase::Dead => {
+                (machine.message, stray.message) = (message, None)
+            }
+            _ => stray.message = message,
         }
         match (failure, stray.fate) {
             (Some(_), _) => {}
             (None, Fate::Stop) => stray.stopped = true,
             (None, _) => {
                 stray.fate = Fate::Kept;
-                if let Some(machine) = stray.machine.take() {
+                if let Some(machine) =
+                    stray.machine.take().filter(|id| self.machines.contains_key(id))
+                {
                     self.notes.add(EventKind::Kept, format!("{id} runs on, unmanaged"), [machine]);
                     self.forget(machine, "its instance was kept");
                 }

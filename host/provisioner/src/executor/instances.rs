@@ -224,11 +224,7 @@ impl Executor {
         if begun {
             situation.last_look = LastLook::Done;
         }
-        let in_use = |spec: &String| {
-            situation.wants.iter().any(|want| want.demand.spec == *spec)
-                || situation.flights.values().any(|flight| flight.spec == *spec)
-        };
-        situation.hindrances.setbacks.retain(|spec, _| in_use(spec));
+        situation.hindrances.forget_old(now);
         Ok(())
     }
 

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::{Job, Wait, backoff};
 
 const SHORTAGE_LASTS: Duration = Duration::from_secs(180);
+const SETBACK_LASTS: Duration = Duration::from_secs(600);
 
 /// An open launch.
 pub struct Flight {
@@ -72,6 +73,7 @@ pub struct Setback {
     pub batch: Option<u32>,
     failures: u32,
     quota: bool,
+    met: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -117,6 +119,7 @@ impl Hindrances {
             return;
         }
         let setback = self.setbacks.entry(spec.into()).or_default();
+        setback.met = Some(now);
         setback.quota = error.kind == ErrorKind::Quota;
         let shrunk = match error.kind {
             ErrorKind::Throttled => Some((request.count / 2).max(1)),
@@ -142,10 +145,20 @@ impl Hindrances {
             // This one went out before the trouble began.
             _ if setback.wait.as_ref().is_some_and(|wait| wait.until > Some(now)) => {}
             Some(batch) if count >= batch => {
-                *setback = Setback { batch: Some(batch.saturating_mul(2)), ..Setback::default() };
+                *setback = Setback {
+                    batch: Some(batch.saturating_mul(2)),
+                    met: Some(now),
+                    ..Setback::default()
+                };
             }
             _ => _ = self.setbacks.remove(spec),
         }
+    }
+
+    /// A setback that still holds anything up is met again well within this time.
+    pub fn forget_old(&mut self, now: Instant) {
+        self.shortages.retain(|_, shortage| shortage.until > now);
+        self.setbacks.retain(|_, setback| setback.met.is_some_and(|met| now < met + SETBACK_LASTS));
     }
 
     /// Instances have gone, so there may be quota again.
