@@ -1,6 +1,7 @@
 """A serving Hostler, and the cost of commands sent to it."""
 
 import os
+import select
 import subprocess
 import tempfile
 import time
@@ -8,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+SAMPLE_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,12 @@ class Cost:
     calls: int = 0
 
 
+def peak_mib(pid: int) -> float:
+    """0 for a process that has ended."""
+    words = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()
+    return int(words[0]) / 1024 if words else 0
+
+
 @dataclass(frozen=True)
 class Hostler:
     binary: Path
@@ -25,27 +34,26 @@ class Hostler:
     pid: int
 
     def measure(self, *commands: str) -> Cost:
-        """The server's and the CLI's use, added up. The server's peak is since it started."""
+        """The server's and the CLI's use, added up. The server's peak includes its start-up."""
         began, cpu_s, cli_mib = time.monotonic(), -self._cpu_s(), 0.0
         for command in commands:
             cli = subprocess.Popen(
                 [self.binary, *command.split()], env=self.env, stdout=subprocess.DEVNULL
             )
+            # The peak that `wait4` gives would count this script's memory, from before the exec.
+            with open(os.pidfd_open(cli.pid)) as ended:
+                while not select.select([ended], [], [], SAMPLE_S)[0]:
+                    cli_mib = max(cli_mib, peak_mib(cli.pid))
             _, status, usage = os.wait4(cli.pid, 0)
             cli.returncode = os.waitstatus_to_exitcode(status)
             if cli.returncode != 0:
                 raise RuntimeError(f"`hostler {command}` failed")
             cpu_s += usage.ru_utime + usage.ru_stime
-            cli_mib = max(cli_mib, usage.ru_maxrss / 1024)
-        return Cost(time.monotonic() - began, cpu_s + self._cpu_s(), cli_mib + self._peak_mib())
+        return Cost(time.monotonic() - began, cpu_s + self._cpu_s(), cli_mib + peak_mib(self.pid))
 
     def _cpu_s(self) -> float:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    def _peak_mib(self) -> float:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 @contextmanager

@@ -89,7 +89,7 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
         plan.busy = true;
         // A first attempt counts as failed until a list shows its result, which is no news.
         plan.obstacles.extend(attempt.filter(|_| firewall.list.is_idle()).and_then(Job::wait));
-        writes.push((attempt, action));
+        writes.push((attempt.map(Job::next), action));
     }
     for group in groups.iter().filter(|group| is_unused(situation, &wanted, group)) {
         let refused = firewall.deletions.get(&group.id);
@@ -102,21 +102,21 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
             );
             spared || !passing || plan.is_due(Some(refusal.since + patience))
         });
-        let wait = refused.and_then(|refusal| refusal.job.wait());
+        let (wait, mut due) =
+            (refused.and_then(|one| one.job.wait()), refused.map(|one| one.job.next()));
         if hopeless.is_some() {
-            plan.leftovers.extend(wait.map(|wait| wait.message));
+            let why = if spared { " (a kept instance or an orphan is in it)" } else { "" };
+            plan.leftovers.extend(wait.map(|wait| wait.message + why));
+            due = due.map(|next| Some(next? + situation.configured.config.audit_interval));
         } else {
             plan.busy = true;
             plan.obstacles.extend(wait);
         }
-        writes.push((
-            refused.map(|refusal| &refusal.job),
-            Action::DeleteGroup { id: group.id.clone() },
-        ));
+        writes.push((due, Action::DeleteGroup { id: group.id.clone() }));
     }
     if !calling && firewall.list.is_idle() && !situation.environment.paused {
-        let due = writes.into_iter().find(|(job, _)| job.is_none_or(|job| plan.is_due(job.next())));
-        plan.actions.extend(due.map(|(_, action)| action));
+        let first = writes.into_iter().find(|(retry, _)| retry.is_none_or(|at| plan.is_due(at)));
+        plan.actions.extend(first.map(|(_, action)| action));
     }
 }
 
