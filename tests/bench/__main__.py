@@ -67,7 +67,9 @@ def scale(binary: Path, runs: int) -> None:
         for count in (10_000, 100_000)
     )
     for phase, cost in large.items():
-        print(f"=> {phase}: 100,000 take {cost.wall_s / small[phase].wall_s:.1f}x the time of 10,000")
+        print(
+            f"=> {phase}: 100,000 take {cost.wall_s / small[phase].wall_s:.1f}x the time of 10,000"
+        )
 
 
 def main() -> None:

@@ -3,9 +3,12 @@
 mod api;
 mod cli;
 mod configuration;
+mod contract;
 mod duplicates;
 mod ec2;
+mod keystone;
 mod leaks;
+mod openstack;
 mod ports;
 mod sandbox;
 mod stuck;

@@ -4,30 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::http::Response;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Cloud, Host, Server, TOKEN, assert_has, eventually, refuse, text};
-
-/// Has the provider misbehave while it finds an image, and gives what the host made of that.
-fn outcome(cloud: &Cloud, host: &Host, order: Value) -> String {
-    cloud.on("image", move |_, _| Ok(order.clone()));
-    let report = host.command("env check acme --json").output().unwrap().stdout;
-    let report: Value = serde_json::from_slice(&report).unwrap();
-    let finding =
-        report["acme"].as_array().unwrap().iter().find(|one| one["check"] == "image").unwrap();
-    assert_eq!(finding["ok"], false, "{finding}");
-    text(&finding["detail"])
-}
+use crate::support::{Cloud, Host, Server, TOKEN, assert_has, eventually, refuse};
 
 #[test]
 fn a_provider_that_traps_or_hangs_fails_its_call_alone() {
     let cloud = Cloud::new();
     let host = cloud.host("");
     host.configure(&(cloud.environment("call-timeout = '2s'") + &Host::demo("")));
-    assert_has(outcome(&cloud, &host, json!({"mischief": "trap"})), "the provider crashed");
+    assert_has(cloud.provoke(&host, json!({"mischief": "trap"})), "the provider crashed");
     assert_has(host.log(), "the probe was told to");
     for hang in ["spin", "sleep"] {
-        assert_has(outcome(&cloud, &host, json!({"mischief": hang})), "no answer within 2s");
+        assert_has(cloud.provoke(&host, json!({"mischief": hang})), "no answer within 2s");
     }
 
     cloud.on("image", |_, _| Ok(json!({"mischief": "spin"})));
@@ -48,9 +37,9 @@ fn memory_handles_state_log_and_replies_are_limited() {
         (json!({"mischief": "hoard-state"}), "state is full"),
         (json!({"mischief": "fetch", "target": huge}), "length limit exceeded"),
     ] {
-        assert_has(outcome(&cloud, &host, order), limit);
+        assert_has(cloud.provoke(&host, order), limit);
     }
-    outcome(&cloud, &host, json!({"mischief": "flood-log"}));
+    cloud.provoke(&host, json!({"mischief": "flood-log"}));
     assert!(host.log().len() < 1 << 20 && !host.log().contains('\x1b'));
     cloud.behave("image");
     host.run("machine add --wait");
@@ -67,9 +56,9 @@ fn a_provider_reaches_nothing_but_its_endpoint() {
     });
 
     let pry = json!({"mischief": "pry", "target": host.path("token"), "socket": other.url.strip_prefix("http://")});
-    assert_eq!(outcome(&cloud, &host, pry), "file false, socket false, variables 0");
+    assert_eq!(cloud.provoke(&host, pry), "file false, socket false, variables 0");
     let fetch =
-        |target: String| outcome(&cloud, &host, json!({"mischief": "fetch", "target": target}));
+        |target: String| cloud.provoke(&host, json!({"mischief": "fetch", "target": target}));
     for target in [other.url.clone(), format!("{}/v1/../admin", cloud.server.url)] {
         assert_has(fetch(target), "outside the environment's `endpoints`");
     }
@@ -83,7 +72,7 @@ fn the_credential_replaces_the_providers_own_and_never_comes_back() {
     let mut host = cloud.host("");
     let echo = json!({"mischief": "fetch", "target": format!("{}/v1/echo", cloud.server.url)});
     assert_eq!(
-        outcome(&cloud, &host, echo),
+        cloud.provoke(&host, echo),
         format!(r#"fetched 200 ["Bearer {}"]"#, "*".repeat(TOKEN.len()))
     );
     host.terminate();

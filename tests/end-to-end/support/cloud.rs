@@ -163,6 +163,7 @@ impl Cloud {
                     ))
                     .unwrap();
             }
+            "echo-all" => return reply.body(format!("{:?}", head.headers)).unwrap(),
             "redirect" => {
                 return reply
                     .status(307)
@@ -175,6 +176,7 @@ impl Cloud {
         }
         let header = |name| head.headers.get(name).map(|value| value.to_str().unwrap());
         let token = header("x-api-key")
+            .or(header("x-auth-token"))
             .or(header("authorization").and_then(|value| value.strip_prefix("Bearer ")));
         let mut world = world.lock().unwrap();
         let answer = world.answer(
@@ -187,6 +189,9 @@ impl Cloud {
         }
         match answer {
             Ok(value) => reply.body(value.to_string()),
+            Err(error) if error["kind"] == "unauthorized" => {
+                reply.status(401).body(error.to_string())
+            }
             Err(error) => reply.status(400).body(error.to_string()),
         }
         .unwrap()
@@ -260,12 +265,27 @@ impl Cloud {
     }
 
     pub fn host(&self, lines: &str) -> Host {
-        let mut host = Host::new();
+        let mut host = self.unstarted_host(lines);
+        host.start();
+        host
+    }
+
+    pub fn unstarted_host(&self, lines: &str) -> Host {
+        let host = Host::new();
         host.write("providers/probe.wasm", Self::component());
         host.write("token", format!("{TOKEN}\n"));
         host.configure(&self.environment(lines));
-        host.start();
         host
+    }
+
+    /// Has the provider misbehave while it finds an image, and gives what the host made of that.
+    pub fn provoke(&self, host: &Host, order: Value) -> String {
+        self.on("image", move |_, _| Ok(order.clone()));
+        let report = host.command("env check acme --json").output().unwrap().stdout;
+        let report: Value = serde_json::from_slice(&report).unwrap();
+        let finding = items(&report["acme"]).iter().find(|one| one["check"] == "image").unwrap();
+        assert_eq!(finding["ok"], false, "{finding}");
+        text(&finding["detail"])
     }
 }
 

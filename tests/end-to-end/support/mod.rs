@@ -1,6 +1,7 @@
 mod cloud;
 mod ec2_lab;
 mod host;
+mod openstack_lab;
 mod web;
 
 use std::path::{Path, PathBuf};
@@ -10,7 +11,8 @@ use std::time::{Duration, Instant};
 pub use cloud::{Cloud, TOKEN, refuse};
 pub use ec2_lab::Ec2Lab;
 pub use host::Host;
-pub use web::{Server, request};
+pub use openstack_lab::Project;
+pub use web::{RUNTIME, Server, request};
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")

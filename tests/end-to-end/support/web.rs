@@ -5,11 +5,14 @@ use std::sync::{Arc, LazyLock};
 use axum::extract::Request;
 use axum::http::Response;
 use axum::http::request::Parts;
-use tokio::net::TcpListener;
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::task::{JoinHandle, spawn_blocking};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// A server on loopback. Its handler may block.
 pub struct Server {
@@ -30,6 +33,35 @@ impl Server {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         Self { url, task: RUNTIME.spawn(axum::serve(listener, router).into_future()) }
+    }
+}
+
+impl Server {
+    /// The same server behind TLS, and its self-signed certificate.
+    pub fn with_tls(&self) -> (Self, String) {
+        let signed = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let key = signed.signing_key.serialize_der().try_into().unwrap();
+        let config = ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(vec![signed.cert.der().clone()], key);
+        let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("https://{}", listener.local_addr().unwrap());
+        let behind = self.url.trim_start_matches("http://").to_owned();
+        let task = RUNTIME.spawn(async move {
+            loop {
+                let (handshake, behind) =
+                    (acceptor.accept(listener.accept().await?.0), behind.clone());
+                tokio::spawn(async move {
+                    copy_bidirectional(
+                        &mut handshake.await?,
+                        &mut TcpStream::connect(behind).await?,
+                    )
+                    .await
+                });
+            }
+        });
+        (Self { url, task }, signed.cert.pem())
     }
 }
 

@@ -28,7 +28,6 @@ use crate::grant::{Grants, check_endpoint};
 use crate::secret::sensitive;
 use crate::{Access, Error, scrub};
 
-const RENEW_EARLY: Duration = Duration::from_secs(120);
 /// Calls that queued behind a failed login share its failure, so an account is not locked out.
 const FAILURE_SHARED: Duration = Duration::from_secs(1);
 
@@ -187,9 +186,10 @@ impl OpenStack {
                 ))
             })?;
 
-        // By Keystone's clock alone, which may differ from ours.
+        // By Keystone's clock alone, which may differ from ours. Nova goes on using our token while
+        // it builds a server, so the second half of a token's life is left to that.
         let lifetime = token.expires_at.duration_since(token.issued_at).unsigned_abs();
-        let renew_at = asked + lifetime - RENEW_EARLY.min(lifetime / 3);
+        let renew_at = asked + lifetime / 2;
         let region = token.catalog.region(&profile).map_err(Error::Unreachable)?;
         let mut endpoints =
             token.catalog.endpoints(&profile, &region).map_err(Error::Unreachable)?;
