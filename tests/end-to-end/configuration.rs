@@ -100,3 +100,24 @@ fn a_refused_credential_suspends_the_environment_which_resumes_by_itself() {
     host.write("token", "\u{feff}the-next-token\r\n");
     host.until_status("0", "running");
 }
+
+#[test]
+fn an_environment_with_an_instance_still_to_stop_cannot_be_dropped() {
+    let host = Host::dummy("");
+    host.run("machine add --wait");
+    host.run("env pause demo");
+    host.run("machine remove 0 --force");
+    host.configure("");
+    assert_has(&host.json("status")["config_error"], "instances to stop");
+}
+
+#[test]
+fn env_check_takes_up_a_zone_that_the_cloud_has_gained() {
+    let cloud = Cloud::new();
+    let host = cloud.host("");
+    host.settle();
+    cloud.world().zones.push("new");
+    assert_has(host.fails("machine add --zone new"), "hostler env check");
+    host.run("env check");
+    host.run("machine add --zone new --wait");
+}

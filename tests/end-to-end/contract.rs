@@ -204,7 +204,12 @@ impl Subject {
         // An id that never was does not hold up the others.
         let unknown = format!("{}999", &all[0][..all[0].len() - 3]);
         for _ in 0..2 {
-            assert_eq!(ok(provider.stop(&[&all[..], std::slice::from_ref(&unknown)].concat())), []);
+            let failures = ok(provider.stop(&[&all[..], std::slice::from_ref(&unknown)].concat()));
+            assert!(
+                failures
+                    .iter()
+                    .all(|one| one.id == unknown && one.error.kind == ErrorKind::NotReady)
+            );
             eventually("all were gone", || list(provider, &Filter::Ids(all.clone())).is_empty());
         }
         for group in [&first, &second, &first] {

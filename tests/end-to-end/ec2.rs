@@ -119,6 +119,7 @@ fn changes_behind_our_back_are_noticed_and_what_is_not_ours_is_left_alone() {
         "run_instances",
         &json!({"ImageId": ami, "InstanceType": "t3.micro", "MinCount": 1, "MaxCount": 1}),
     );
+    host.run("port open -e aws 22");
     host.run(&format!("machine add -n 4 --image {ami} --wait"));
     let ids: Vec<_> =
         host.machines().iter().map(|machine| machine["instance_id"].clone()).collect();
@@ -128,6 +129,12 @@ fn changes_behind_our_back_are_noticed_and_what_is_not_ours_is_left_alone() {
     host.until_status("1", "stopped");
     host.run("machine remove 2 --keep-instance --wait");
     assert!(!lab.instance(&ids[2])["Tags"].to_string().contains("hostler:"));
+
+    // As the console's "Launch more like this" does.
+    let tags = json!([{"ResourceType": "instance", "Tags": lab.instance(&ids[3])["Tags"]}]);
+    let copy = json!({"ImageId": ami, "InstanceType": "t3.micro", "MinCount": 1, "MaxCount": 1, "TagSpecifications": tags});
+    let copy = lab.call("run_instances", &copy)["Instances"][0]["InstanceId"].clone();
+    eventually("the copy was an orphan", || host.environment()["orphans"] == json!([copy]));
 
     assert_has(host.fails("machine add --image debian@13 --wait"), "from owner 136693071363");
     assert_has(
@@ -139,9 +146,13 @@ fn changes_behind_our_back_are_noticed_and_what_is_not_ours_is_left_alone() {
         "no security group `nope`",
     );
 
-    // The kept instance still needs its group.
+    // The kept instance still needs its group, and its port.
     assert_has(host.run("env destroy aws --yes"), "cannot delete the firewall group");
-    assert_eq!(lab.live(), [text(&foreign["Instances"][0]["InstanceId"]), text(&ids[2])].into());
+    assert_eq!(
+        lab.live(),
+        [text(&foreign["Instances"][0]["InstanceId"]), text(&ids[2]), text(&copy)].into()
+    );
+    assert_eq!(lab.groups()[0]["IpPermissions"][0]["FromPort"], 22);
 }
 
 #[test]

@@ -158,3 +158,17 @@ fn an_environment_whose_cloud_is_gone_for_good_can_be_forced_out() {
     host.configure("");
     assert!(host.json("status")["config_error"].is_null());
 }
+
+#[test]
+fn an_id_that_cannot_be_looked_up_does_not_hold_up_the_removal_of_others() {
+    let cloud = Cloud::new();
+    let host = cloud.host("");
+    host.run("machine add -n 4 --wait");
+    cloud.on("list", |world, call| match call["ids"].to_string().contains("i-001") {
+        true => refuse("uncertain", "its cell is down"),
+        false => world.list(call),
+    });
+    host.run("machine remove 0-3");
+    eventually("the others went", || host.machines().len() == 1);
+    assert_has(host.run("status"), "its cell is down");
+}

@@ -78,3 +78,21 @@ fn max_machines_counts_open_launches_too() {
     host.settle();
     assert_eq!((host.count("running"), cloud.live().len()), (3, 3));
 }
+
+#[test]
+fn launches_that_die_of_a_quota_after_they_are_accepted_back_off_ever_longer() {
+    let cloud = Cloud::new();
+    let host = cloud.host("");
+    cloud.world().newborn =
+        json!({"state": "terminated", "fault": {"kind": "quota", "message": "volume limit"}});
+    host.run("machine add");
+    eventually("the pause had grown", || {
+        let until = host.machine("0")["until"]
+            .as_str()
+            .map(|until| until.parse::<jiff::Timestamp>().unwrap());
+        until.is_some_and(|until| until.as_second() > jiff::Timestamp::now().as_second() + 2)
+    });
+    assert!(cloud.launched() <= 6, "{} instances were launched", cloud.launched());
+    cloud.world().newborn = json!({"state": "running"});
+    host.settle();
+}

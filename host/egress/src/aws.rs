@@ -127,7 +127,14 @@ impl Aws {
                 causes(&error)
             ))
         })?;
-        Ok(held.insert(credentials).clone())
+        let before = held.replace(credentials.clone());
+        if before.is_some_and(|before| before.account_id() != credentials.account_id()) {
+            // The failure has the account checked before anything is done in it.
+            return Err(Error::NoCredential(
+                "the renewed credentials are of another account".into(),
+            ));
+        }
+        Ok(credentials)
     }
 
     pub async fn forget(&self) {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::constraints::Constraints;
+use crate::deployment::Configured;
 use crate::size::Mib;
 use crate::text::suggest;
 use crate::{Invalid, invalid};
@@ -53,9 +54,19 @@ pub struct Catalog {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fetched {
     pub catalog: Catalog,
-    pub key: String,
-    pub account: Option<String>,
+    key: String,
+    account: Option<String>,
     pub at: Timestamp,
+}
+
+impl Fetched {
+    pub fn now(catalog: Catalog, configured: &Configured, account: Option<String>) -> Self {
+        Self { catalog, key: configured.catalog_key(), account, at: Timestamp::now() }
+    }
+
+    pub fn is_for(&self, configured: &Configured, account: Option<&str>) -> bool {
+        self.key == configured.catalog_key() && self.account.as_deref() == account
+    }
 }
 
 impl FromIterator<CatalogPage> for Catalog {

@@ -70,7 +70,7 @@ impl Deployment {
 
 impl Configured {
     /// Changes when a stored catalog may no longer hold.
-    pub fn catalog_key(&self) -> String {
+    pub(crate) fn catalog_key(&self) -> String {
         let EnvironmentConfig { settings, endpoints, .. } = &self.config;
         digest(serde_json::json!([self.component, settings, endpoints]).to_string())
     }

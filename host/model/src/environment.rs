@@ -70,12 +70,16 @@ pub struct Environment {
     pub paused: bool,
     pub brake: Brake,
     pub destroying: bool,
+    /// Destroyed by force, so it may leave the configuration with instances still to stop.
+    pub abandoned: bool,
     /// Open on every machine.
     pub ports: Ports,
     /// Counts orders, so that the provisioner can read just those that are new.
     pub revision: i64,
     /// The revision of the latest order to try everything again now.
     pub resumed: i64,
+    /// The revision of the latest `env check`, which may have learnt what the provisioner has not.
+    pub checked: i64,
     /// Set with any change that may leave work beyond its machines, and cleared by the
     /// provisioner when there is none.
     pub busy: bool,
@@ -97,9 +101,11 @@ impl Environment {
             paused: false,
             brake: Brake::Armed,
             destroying: false,
+            abandoned: false,
             ports: Ports::default(),
             revision: 0,
             resumed: 0,
+            checked: 0,
             busy: true,
             waiting: Vec::new(),
             leftovers: Vec::new(),

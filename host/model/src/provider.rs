@@ -24,6 +24,13 @@ pub enum ErrorKind {
     Invalid,
 }
 
+impl ErrorKind {
+    /// The same call may work later, with no one's help.
+    pub fn may_pass(self) -> bool {
+        !matches!(self, Self::Invalid | Self::Unauthorized)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct CloudError {

@@ -1,10 +1,12 @@
 //! Tries out an environment with calls that only read.
 
 use hostler_model::api::Finding;
+use hostler_model::catalog::{Catalog, Fetched};
 use hostler_model::provider::ErrorKind;
 use hostler_model::size::Mib;
 use hostler_model::spec::Spec;
 use hostler_model::text::{count, some_of};
+use hostler_store::{Result, Store};
 
 use crate::Assignment;
 use crate::cloud::Cloud;
@@ -22,21 +24,24 @@ impl Findings {
     }
 }
 
-/// `pinned` is the account of the environment's first contact.
-pub async fn check(assignment: &Assignment, spec: &Spec, pinned: Option<&str>) -> Vec<Finding> {
+/// The environment's loop is told, so that it takes up a newer catalog or another account.
+pub async fn check(store: &Store, assignment: &Assignment, spec: &Spec) -> Result<Vec<Finding>> {
     let Assignment { configured, provider } = assignment;
     let cloud = Cloud::new(provider.clone(), configured.config.call_timeout);
-    let mut findings = Findings::default();
+    let pinned = store.read().await?.environment(&configured.name).await?.identity;
+    let (mut findings, mut fetched) = (Findings::default(), None);
     match cloud.identify().await {
         Ok(account) => {
             findings.passed("endpoints", "the cloud answers");
-            match pinned.filter(|pinned| *pinned != account) {
+            match pinned.as_ref().filter(|pinned| **pinned != account) {
                 None => findings.passed("credentials", format!("they reach {account}")),
                 Some(pinned) => {
                     findings.failed("credentials", format!("they reach {account}, not {pinned}"))
                 }
             }
-            check_machine(&cloud, spec, &mut findings).await;
+            let catalog =
+                check_machine(&cloud, spec, &mut findings).await.filter(|one| !one.is_empty());
+            fetched = catalog.map(|catalog| Fetched::now(catalog, configured, Some(account)));
             if configured.manages_ports() {
                 match cloud.list_groups().await {
                     Ok(groups) => findings
@@ -50,12 +55,20 @@ pub async fn check(assignment: &Assignment, spec: &Spec, pinned: Option<&str>) -
         }
         Err(error) => findings.failed("endpoints", error),
     }
-    findings.0
+
+    let mut order = store.order(&configured.name).await?;
+    order.ledger.environment.checked = order.ledger.environment.revision;
+    if let Some(fetched) = fetched.filter(|one| one.is_for(configured, pinned.as_deref())) {
+        order.save_catalog(&fetched).await?;
+    }
+    order.commit().await?;
+    Ok(findings.0)
 }
 
-async fn check_machine(cloud: &Cloud, spec: &Spec, findings: &mut Findings) {
+async fn check_machine(cloud: &Cloud, spec: &Spec, findings: &mut Findings) -> Option<Catalog> {
     let mut arch = spec.constraints.arch.clone().unwrap_or_else(|| "amd64".into());
-    match cloud.catalog().await {
+    let catalog = cloud.catalog().await;
+    match &catalog {
         // Providers resolve the network in their settings to learn which zones it reaches.
         Err(error) if error.kind == ErrorKind::Invalid => findings.failed("network", error),
         Err(error) => findings.failed("catalog", error),
@@ -80,4 +93,5 @@ async fn check_machine(cloud: &Cloud, spec: &Spec, findings: &mut Findings) {
         Ok(id) => findings.passed("image", format!("{} is {id}", spec.image)),
         Err(error) => findings.failed("image", error),
     }
+    catalog.ok()
 }

@@ -39,8 +39,7 @@ pub async fn check(
     let deployment = api.host.deployment().await;
     let configured = deployment.environment(Some(&name)).map_err(Refusal::not_found)?;
     let spec = configured.spec(&AddMachines { image, constraints, ..AddMachines::default() })?;
-    let pinned = api.store.read().await?.environment(&name).await?.identity;
-    Ok(Json(api.host.check(&name, &spec, pinned.as_deref()).await))
+    Ok(Json(api.host.check(&name, &spec).await?))
 }
 
 /// Stops all changes to the cloud. Hostler goes on observing it.

@@ -42,7 +42,7 @@ pub trait Host: Send + Sync {
     /// What is in force, with any edit that was saved before the call.
     async fn deployment(&self) -> Arc<Deployment>;
     async fn providers(&self) -> Vec<ProviderView>;
-    async fn check(&self, environment: &str, spec: &Spec, pinned: Option<&str>) -> Vec<Finding>;
+    async fn check(&self, environment: &str, spec: &Spec) -> hostler_store::Result<Vec<Finding>>;
 }
 
 #[derive(Clone)]

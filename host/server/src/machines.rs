@@ -171,10 +171,11 @@ async fn check_fit(api: &Api, configured: &Configured, spec: &Spec) -> Result<u6
     let mut snapshot = api.store.read().await?;
     let stored = snapshot.catalog(&configured.name).await?;
     let account = snapshot.environment(&configured.name).await?.identity;
-    if let Some(stored) =
-        stored.filter(|one| one.key == configured.catalog_key() && one.account == account)
-    {
-        stored.catalog.candidates(&spec.constraints)?;
+    if let Some(stored) = stored.filter(|one| one.is_for(configured, account.as_deref())) {
+        let hint = |cause| {
+            invalid!("{cause} (if the cloud has just changed, `hostler env check` rereads it)")
+        };
+        stored.catalog.candidates(&spec.constraints).map_err(hint)?;
     }
     Ok(snapshot.census(&configured.name).await?.count(|slot| !slot.phase.is_stuck()))
 }

@@ -78,7 +78,7 @@ impl Store {
     pub async fn destroy(&self, environment: &str, force: bool) -> Result<MachineIds> {
         let mut order = self.order(environment).await?;
         order.ledger.environment.destroying = true;
-        order.ledger.environment.ports = Ports::default();
+        order.ledger.environment.abandoned |= force;
         order.ledger.note_environment("destroying");
         let mut removed: Vec<MachineId> = Vec::new();
         loop {

@@ -15,6 +15,7 @@ pub struct SecurityGroup {
     pub group_id: String,
     pub group_name: String,
     pub owner_id: String,
+    vpc_id: String,
     ip_permissions: Set<Permission>,
 }
 
@@ -127,10 +128,20 @@ impl Ec2 {
     }
 
     fn marked_groups(&self, query: Query<'_>) -> Result<Vec<Group>> {
-        let convert = |group: SecurityGroup| Group {
-            openings: group.ip_permissions.item.iter().flat_map(Permission::openings).collect(),
-            name: group.group_name.trim_start_matches(&self.group_prefix()).into(),
-            id: group.group_id,
+        // A wrong `subnets` setting must not keep groups from being listed, and so deleted.
+        let vpc = match Network::cached(self) {
+            Err(error) if error.kind == ErrorKind::Invalid => None,
+            network => Some(network?.vpc),
+        };
+        let convert = |group: SecurityGroup| {
+            let mut name = group.group_name.trim_start_matches(&self.group_prefix()).to_owned();
+            if vpc.as_ref().is_some_and(|vpc| *vpc != group.vpc_id) {
+                // Left from earlier `subnets`. Under this name the host has no use for it.
+                name = format!("{name}-in-{}", group.vpc_id);
+            }
+            let openings =
+                group.ip_permissions.item.iter().flat_map(Permission::openings).collect();
+            Group { id: group.group_id, name, openings }
         };
         Ok(query.marked().all::<SecurityGroups>()?.into_iter().map(convert).collect())
     }

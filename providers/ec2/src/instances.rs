@@ -23,6 +23,7 @@ pub struct Reservation {
 pub struct Described {
     instance_id: String,
     instance_type: String,
+    client_token: String,
     instance_state: State,
     state_reason: Reason,
     placement: Placement,
@@ -75,6 +76,13 @@ struct Volume {
 }
 
 impl Described {
+    /// "Launch more like this" and restores from backup copy an instance's tags, and not its client
+    /// token. Such a copy is someone's own, and must not be taken for a twin to stop.
+    fn nonce(&self) -> String {
+        let tagged = self.tag_set.get(NONCE_TAG).unwrap_or_default();
+        if tagged == self.client_token { tagged.into() } else { format!("copy-of-{tagged}") }
+    }
+
     pub fn groups(&self) -> Vec<String> {
         self.group_set.item.iter().map(|group| group.group_id.clone()).collect()
     }
@@ -151,14 +159,15 @@ pub fn describe_ids(ec2: &Ec2, ids: &[String]) -> Result<Vec<Described>> {
 pub fn list(ec2: &Ec2, filter: &Filter, page: Option<&str>) -> Result<Page> {
     let (described, next) = describe(ec2, filter, page)?;
     let convert = |one: Described| {
-        let nonce = one.tag_set.get(NONCE_TAG).unwrap_or_default().to_owned();
-        one.convert(nonce)
+        let nonce = one.nonce();
+        let asked = !matches!(filter, Filter::Nonce(wanted) if *wanted != nonce);
+        asked.then(|| one.convert(nonce))
     };
-    Ok(Page { instances: described.into_iter().map(convert).collect(), next })
+    Ok(Page { instances: described.into_iter().filter_map(convert).collect(), next })
 }
 
 /// One unknown or protected id fails the whole call. EC2 names such ids in its message, so they
-/// are set aside and the rest are sent again.
+/// are set aside and the rest are sent again. An unknown id may be too new, so it is no success.
 pub fn terminate(ec2: &Ec2, ids: &[String]) -> Result<Vec<Failure>> {
     let (mut remaining, mut failures) = (ids.to_vec(), Vec::new());
     while !remaining.is_empty() {
@@ -172,9 +181,7 @@ pub fn terminate(ec2: &Ec2, ids: &[String]) -> Result<Vec<Failure>> {
         if named.is_empty() {
             return Err(error);
         }
-        if errors::code(&error) != "InvalidInstanceID.NotFound" {
-            failures.extend(named.into_iter().map(|id| error.clone().of(id)));
-        }
+        failures.extend(named.into_iter().map(|id| error.clone().of(id)));
     }
     Ok(failures)
 }

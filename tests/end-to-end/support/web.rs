@@ -11,6 +11,7 @@ use tokio::runtime::Runtime;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -41,7 +42,9 @@ impl Server {
     pub fn with_tls(&self) -> (Self, String) {
         let signed = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let key = signed.signing_key.serialize_der().try_into().unwrap();
-        let config = ServerConfig::builder()
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![signed.cert.der().clone()], key);
         let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));

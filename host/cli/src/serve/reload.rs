@@ -12,6 +12,7 @@ use hostler_egress::Egress;
 use hostler_model::api::{Finding, ProviderView};
 use hostler_model::config::{Config, EnvironmentConfig, Mistake, Source};
 use hostler_model::deployment::{Configured, Deployment};
+use hostler_model::invalid;
 use hostler_model::spec::Spec;
 use hostler_provisioner::{Assignment, Provisioner};
 use hostler_sandbox::{Binding, Component, Sandbox};
@@ -30,6 +31,7 @@ const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Reloader {
+    store: Store,
     loader: Arc<Mutex<Loader>>,
     current: watch::Sender<InForce>,
 }
@@ -66,14 +68,14 @@ impl Reloader {
         let (current, provisioner) = (watch::Sender::default(), Provisioner::new(store.clone()));
         let loader = Loader {
             home,
-            store,
+            store: store.clone(),
             providers,
             provisioner,
             current: current.clone(),
             tried: None,
             stopped: false,
         };
-        Ok(Self { loader: Arc::new(Mutex::new(loader)), current })
+        Ok(Self { store, loader: Arc::new(Mutex::new(loader)), current })
     }
 
     /// Also tries a refused file again, since what refused it may have passed.
@@ -124,12 +126,11 @@ impl Host for Reloader {
         self.loader.lock().await.providers.views().await
     }
 
-    async fn check(&self, environment: &str, spec: &Spec, pinned: Option<&str>) -> Vec<Finding> {
+    async fn check(&self, environment: &str, spec: &Spec) -> hostler_store::Result<Vec<Finding>> {
         let assignment = self.current.borrow().assignments.get(environment).cloned();
-        match assignment {
-            Some(assignment) => hostler_provisioner::check(&assignment, spec, pinned).await,
-            None => Vec::new(),
-        }
+        let assignment = assignment
+            .ok_or_else(|| invalid!("environment {environment} has just been dropped"))?;
+        hostler_provisioner::check(&self.store, &assignment, spec).await
     }
 }
 
@@ -254,9 +255,10 @@ impl Loader {
                 Some(_) => (vec!["provider"], format!("keep the provider `{}`", stored.provider)),
                 None => (Vec::new(), "put it back".into()),
             };
-            if !snapshot.holds_nothing(name).await? {
+            let stopping = !stored.abandoned && snapshot.census(name).await?.leaving() > 0;
+            if stopping || !snapshot.holds_nothing(name).await? {
                 let cause = format!(
-                    "it still has machines or open launches; {how}, and run `hostler env destroy {name}` first"
+                    "it still has machines, open launches or instances to stop; {how}, and run `hostler env destroy {name}` first"
                 );
                 return Ok(Some(Mistake::at(keys, cause).in_environment(name)));
             }

@@ -1,11 +1,12 @@
 //! Opening and closing launches.
 
+use std::mem::take;
+
 use super::Ledger;
 use crate::event::EventKind;
 use crate::ids::MachineId;
-use crate::launch::Launch;
+use crate::launch::{Launch, LaunchRequest};
 use crate::machine::{Machine, Phase};
-use crate::user_data::UserData;
 
 impl Ledger {
     /// Gives the launch to the pending machines in the ledger. False if there are none.
@@ -43,7 +44,11 @@ impl Ledger {
         };
         (launch.open, launch.waiting) = (false, None);
         launch.claimed.clear();
-        launch.request.user_data = UserData::default();
+        // It is never sent again, and user data may hold secrets.
+        let LaunchRequest { nonce: own, count, instance_type, zone, spot, .. } =
+            take(&mut launch.request);
+        launch.request =
+            LaunchRequest { nonce: own, count, instance_type, zone, spot, ..Default::default() };
         let mut freed = Vec::new();
         for id in self.waiting_on(nonce) {
             match self.machines.get_mut(&id).filter(|one| one.phase == Phase::Launching) {

@@ -72,7 +72,6 @@ pub struct Absence<'a> {
 pub struct Stillborn {
     pub nonce: String,
     pub fault: CloudError,
-    pub attempts: u32,
 }
 
 impl Ledger {
@@ -245,7 +244,7 @@ impl Ledger {
         let message = format!("its instance died before it ran: {fault}");
         machine.unplace(Phase::Discarding);
         machine.message = Some(message.clone());
-        let stillborn = Stillborn { nonce: stray.nonce.clone(), fault, attempts: machine.attempts };
+        let stillborn = Stillborn { nonce: stray.nonce.clone(), fault };
         self.notes.add(EventKind::Launch, message, [id]);
         self.strays.insert(seen.id.clone(), stray);
         self.observe_stray(seen, true);

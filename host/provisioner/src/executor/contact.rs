@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{Executor, Report};
 use crate::cloud::Cloud;
 
-const CATALOG_LASTS: Duration = Duration::from_secs(24 * 3600);
+const CATALOG_LASTS: Duration = Duration::from_secs(3600);
 const IMAGE_LASTS: Duration = Duration::from_secs(3600);
 
 /// Fails unless the credential still reaches the pinned account. In another account everything
@@ -72,10 +72,8 @@ impl Executor {
             situation.firewall.list.request(now);
         }
         if situation.catalog.is_none() {
-            let key = situation.configured.catalog_key();
             let stored = self.store.read().await?.catalog(&self.name).await?;
-            let stored =
-                stored.filter(|one| one.key == key && one.account.as_ref() == Some(&account));
+            let stored = stored.filter(|one| one.is_for(&situation.configured, Some(&account)));
             let age =
                 stored.as_ref().map(|one| Timestamp::now().duration_since(one.at).unsigned_abs());
             situation
@@ -129,12 +127,8 @@ impl Executor {
         let health =
             match outcome.and_then(|one| if one.is_empty() { Err(empty()) } else { Ok(one) }) {
                 Ok(catalog) => {
-                    let fetched = Fetched {
-                        catalog,
-                        key: self.situation.configured.catalog_key(),
-                        account: self.situation.environment.identity.clone(),
-                        at: Timestamp::now(),
-                    };
+                    let account = self.situation.environment.identity.clone();
+                    let fetched = Fetched::now(catalog, &self.situation.configured, account);
                     let mut transaction = self.store.begin(&self.name).await?;
                     transaction.save_catalog(&fetched).await?;
                     transaction.commit().await?;

@@ -109,7 +109,7 @@ impl Executor {
             return firewall.change(|groups| groups.retain(|group| group.id != id));
         };
         let failure = format!("cannot delete the firewall group {id}: {error}");
-        let first = Deletion { job: Job::default(), since: now, kind: error.kind };
+        let first = Deletion { job: Job::default(), kind: error.kind };
         let deletion = firewall.deletions.entry(id).or_insert(first);
         deletion.kind = error.kind;
         deletion.job.fail(now, failure);

@@ -1,24 +1,17 @@
-//! Calls about instances that exist: looking, auditing, stopping and tending.
+//! Calls about instances that exist: looking, stopping and tending.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use hostler_model::ledger::{Absence, Groups, Sighting};
-use hostler_model::machine::Phase;
 use hostler_model::manifest::Feature;
 use hostler_model::provider::{CloudResult, ErrorKind, Failure, Filter, Instance};
-use hostler_store::{MachineFilter, Result};
+use hostler_store::Result;
 use tokio::time::Instant;
 
 use super::contact::confirm_account;
 use super::{Executor, Report};
 use crate::cloud::Cloud;
-use crate::situation::{Goal, LastLook, Step};
-
-/// After this many tries, what a sweep cannot delete is reported, and nothing waits for it.
-const SWEEP_TRIES: u32 = 5;
-
-/// The ids that a complete list showed.
-pub(super) type Audit = HashSet<Box<str>>;
+use crate::situation::{Goal, Step};
 
 impl Executor {
     /// Records what a list showed, and what a look-up by id did not.
@@ -50,13 +43,7 @@ impl Executor {
         for (nonce, fault) in faults {
             if let Some(launch) = committed.launches.get(nonce) {
                 let now = Instant::now();
-                self.situation.hindrances.failed(
-                    &launch.spec,
-                    &launch.request,
-                    fault,
-                    partial,
-                    now,
-                );
+                self.situation.hindrances.died(&launch.spec, &launch.request, fault, partial, now);
             }
         }
         Ok(())
@@ -104,7 +91,12 @@ impl Executor {
                     .collect();
                 self.observe(found, &absences).await?;
             }
-            Err(error) => self.heed(error),
+            Err(error) => {
+                self.heed(error);
+                if matches!(error.kind, ErrorKind::Uncertain | ErrorKind::Invalid) {
+                    self.situation.agenda.shrink_looks(ids);
+                }
+            }
         }
         let now = Instant::now();
         for id in ids {
@@ -169,108 +161,10 @@ impl Executor {
         }
         self.commit(transaction).await?;
 
-        let refused = outcome
-            .as_ref()
-            .err()
-            .filter(|error| matches!(error.kind, ErrorKind::Invalid | ErrorKind::Unauthorized));
+        let refused = outcome.as_ref().err().filter(|error| !error.kind.may_pass());
         let (shrink_to, now) = (refused.map(|_| ids.len().div_ceil(2)), Instant::now());
         ids.iter().for_each(|id| self.situation.agenda.acted(id, ticket, shrink_to, now));
         failures.values().for_each(|error| self.heed(error));
         Ok(())
-    }
-
-    pub(super) fn audit(&mut self) {
-        let situation = &mut self.situation;
-        situation.audit.begin();
-        if situation.environment.destroying && situation.is_drained() {
-            situation.last_look = LastLook::Begun;
-        } else if situation.audited {
-            situation.firewall.list.request(Instant::now());
-        }
-        let reports = self.reports.clone();
-        self.spawn(async move |cloud| {
-            let (mut listing, mut seen) = (cloud.listing(Filter::All), Audit::new());
-            loop {
-                match listing.next().await {
-                    Ok(Some(page)) => {
-                        seen.extend(page.iter().map(|instance| instance.id.as_str().into()));
-                        _ = reports.send(Report::AuditPage(page)).await;
-                    }
-                    Ok(None) => return Report::Audited(Ok(seen)),
-                    Err(error) => return Report::Audited(Err(error)),
-                }
-            }
-        });
-    }
-
-    pub(super) async fn audited(&mut self, outcome: CloudResult<Audit>) -> Result<()> {
-        let now = Instant::now();
-        let begun = self.situation.last_look == LastLook::Begun;
-        let seen = match outcome {
-            Ok(seen) => seen,
-            Err(error) => {
-                self.heed(&error);
-                self.situation.audit.fail(now, format!("cannot list the instances: {error}"));
-                self.situation.last_look = LastLook::NotBegun;
-                return Ok(());
-            }
-        };
-        self.check_unseen(&seen).await?;
-        let situation = &mut self.situation;
-        situation.audit.succeed();
-        situation.audit.request(now + situation.configured.config.audit_interval);
-        situation.audited = true;
-        situation.sweep.request(now);
-        if begun {
-            situation.last_look = LastLook::Done;
-        }
-        situation.hindrances.forget_old(now);
-        Ok(())
-    }
-
-    /// Absence from a list proves nothing. It only earns a look-up by id.
-    async fn check_unseen(&mut self, seen: &Audit) -> Result<()> {
-        let now = Instant::now();
-        let mut snapshot = self.store.read().await?;
-        let agenda = &mut self.situation.agenda;
-        let mut check = |id: &str| {
-            if !seen.contains(id) && agenda.goal(id).is_none() {
-                agenda.pursue(id, Goal::Check, true, true, now);
-            }
-        };
-        let phases = &[Phase::Running, Phase::Stopped, Phase::Failed];
-        let mut filter =
-            MachineFilter { environment: Some(&self.name), phases, ..Default::default() };
-        loop {
-            let page = snapshot.instance_ids(&filter).await?;
-            let Some((last, _)) = page.last() else { break };
-            filter.after = Some(*last);
-            page.iter().for_each(|(_, id)| check(id));
-        }
-        snapshot.orphans(&self.name, None).await?.iter().for_each(|orphan| check(&orphan.id));
-        Ok(())
-    }
-
-    pub(super) fn sweep(&mut self) {
-        self.situation.sweep.begin();
-        self.spawn(async |cloud| Report::Swept(cloud.sweep().await));
-    }
-
-    pub(super) fn swept(&mut self, outcome: CloudResult<Vec<Failure>>) {
-        let failures =
-            outcome.unwrap_or_else(|error| vec![Failure { id: "by-products".into(), error }]);
-        let passing =
-            |one: &Failure| !matches!(one.error.kind, ErrorKind::Invalid | ErrorKind::Unauthorized);
-        let describe = |one: &Failure| format!("cannot delete {}: {}", one.id, one.error);
-        let sweep = &mut self.situation.sweep;
-        match failures.iter().find(|one| passing(one)) {
-            Some(failure) if sweep.failures() < SWEEP_TRIES => {
-                sweep.fail(Instant::now(), describe(failure))
-            }
-            _ => {
-                sweep.succeed();
-                self.unswept = failures.iter().take(100).map(describe).collect();
-            }
-        }
     }
 }

@@ -1,10 +1,13 @@
 //! The launch protocol: commit, call, bind, and settle whatever is left in doubt.
 
+use std::time::Duration;
+
 use hostler_model::launch::{Launch, LaunchRequest};
 use hostler_model::ledger::{Groups, Sighting};
 use hostler_model::manifest::{Feature, Interface};
 use hostler_model::provider::{CloudError, CloudResult, ErrorKind, Filter, Instance, Started};
 use hostler_store::{PAGE, Result};
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::contact::confirm_account;
@@ -15,6 +18,8 @@ use crate::situation::{Flight, Wait, backoff};
 
 /// After this many starts with no clear answer, the launch is only looked up.
 const MAX_REPLAYS: u32 = 8;
+/// Clouds promise no lifetime for an idempotency token.
+const REPLAY_WITHIN: Duration = Duration::from_secs(3600);
 
 impl Executor {
     pub(super) async fn launch(&mut self, placement: Placement) -> Result<()> {
@@ -53,11 +58,18 @@ impl Executor {
             return Ok(());
         }
         let committed = self.commit(transaction).await?;
-        let idempotent = configured.manifest.has(Feature::IdempotentStart);
-        let flight = Flight::new(&committed.launches[&nonce], false, idempotent, Instant::now());
-        self.situation.flights.insert(nonce.clone(), flight);
+        self.follow_launch(&committed.launches[&nonce], false);
         self.start(nonce);
         Ok(())
+    }
+
+    /// Takes up an open launch, unless it is being followed already.
+    pub(super) fn follow_launch(&mut self, launch: &Launch, in_doubt: bool) {
+        let idempotent = self.situation.configured.manifest.has(Feature::IdempotentStart);
+        let age = Timestamp::now().duration_since(launch.opened_at).unsigned_abs();
+        let replay_for = REPLAY_WITHIN.checked_sub(age).filter(|_| idempotent);
+        let flight = || Flight::new(launch, in_doubt, replay_for, Instant::now());
+        self.situation.flights.entry(launch.request.nonce.clone()).or_insert_with(flight);
     }
 
     pub(super) fn start(&mut self, nonce: String) {
@@ -91,7 +103,7 @@ impl Executor {
         let now = Instant::now();
         if let Some(flight) = self.situation.flights.get_mut(nonce) {
             // If instances are left over after binding, a replay would only say the same again.
-            (flight.in_doubt, flight.replayable, flight.cause) = (true, false, None);
+            (flight.in_doubt, flight.replay_until, flight.cause) = (true, None, None);
             (flight.declared_complete, flight.quiet_since) = (started.complete, now);
             flight.job.succeed();
             flight.job.request(now);
@@ -129,13 +141,13 @@ impl Executor {
             ErrorKind::Throttled | ErrorKind::NotReady => {}
             ErrorKind::Uncertain | ErrorKind::Unauthorized => {
                 (flight.quiet_since, flight.searches) = (now, 0);
-                flight.replayable &= flight.job.failures() < MAX_REPLAYS;
+                flight.replay_until.take_if(|_| flight.job.failures() >= MAX_REPLAYS);
             }
             ErrorKind::NoCapacity | ErrorKind::Quota | ErrorKind::Invalid => {
-                flight.replayable = false
+                flight.replay_until = None
             }
         }
-        if error.kind == ErrorKind::Uncertain && !flight.replayable {
+        if error.kind == ErrorKind::Uncertain && flight.replay_until.is_none() {
             // Each such launch ties its machines up for a while, so do not pile them up.
             self.situation.hindrances.failed(&flight.spec, &flight.request, &error, true, now);
         }
@@ -148,7 +160,8 @@ impl Executor {
         let situation = &mut self.situation;
         let Some(flight) = situation.flights.get(nonce) else { return Ok(()) };
         if error.kind == ErrorKind::Invalid {
-            // The image may have been withdrawn since it was looked up.
+            // The image, or what the provider learnt with its catalog, may be out of date.
+            situation.load_catalog.request(now);
             let stale = |found: &Option<(String, _)>| {
                 found.as_ref().is_some_and(|(id, _)| *id == flight.request.image)
             };
@@ -173,7 +186,7 @@ impl Executor {
     pub(super) fn search(&mut self, nonce: String, last: bool) {
         let Some(flight) = self.situation.flights.get_mut(&nonce) else { return };
         flight.job.begin();
-        flight.replayable = false;
+        flight.replay_until = None;
         let verify = last && !flight.declared_complete;
         let pinned = self.situation.environment.identity.clone();
         self.spawn(async move |cloud| {
@@ -228,7 +241,7 @@ impl Executor {
     async fn explain_flight(&mut self, nonce: &str) -> Result<()> {
         let Some(flight) = self.situation.flights.get(nonce) else { return Ok(()) };
         let wait = match flight.job.wait() {
-            Some(wait) if flight.replays() => {
+            Some(wait) if flight.replays(Instant::now()) => {
                 Wait { message: format!("repeating the start: {}", wait.message), ..wait }
             }
             Some(wait) if flight.searches > 0 => wait,

@@ -1,6 +1,7 @@
 //! Carries out plans for one environment. Calls run side by side and send reports; this one task
 //! does all the recording, so nothing here is shared or locked.
 
+mod audit;
 mod contact;
 mod firewall;
 mod instances;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use hostler_model::catalog::Catalog;
 use hostler_model::environment::Brake;
+use hostler_model::ports::Ports;
 use hostler_model::provider::{
     CloudError, CloudResult, ErrorKind, Failure, Group, Instance, Started,
 };
@@ -39,7 +41,7 @@ enum Report {
         found: CloudResult<String>,
     },
     AuditPage(Vec<Instance>),
-    Audited(CloudResult<instances::Audit>),
+    Audited(CloudResult<audit::Audit>),
     Swept(CloudResult<Vec<Failure>>),
     Started {
         nonce: String,
@@ -264,9 +266,7 @@ impl Executor {
         let situation = &mut self.situation;
         situation.configured = configured;
         situation.try_again(now);
-        situation.doubt_credential(now);
-        situation.catalog = None;
-        situation.wants.clear();
+        situation.reconnect(now);
         situation.audit_now(now);
     }
 
@@ -293,7 +293,9 @@ impl Executor {
     async fn finish_destroy(&mut self, groups_left: &[String]) -> Result<()> {
         let mut transaction = self.store.begin(&self.name).await?;
         let ledger = &mut transaction.ledger;
-        ledger.environment.destroying = false;
+        (ledger.environment.destroying, ledger.environment.abandoned) = (false, false);
+        // Only now: before, the rules would have been taken from groups that kept instances are in.
+        ledger.environment.ports = Ports::default();
         ledger.environment.brake = Brake::Armed;
         ledger.environment.leftovers = [groups_left, &self.unswept].concat();
         match ledger.environment.leftovers.as_slice() {

@@ -8,18 +8,15 @@ use hostler_model::environment::Reason;
 use hostler_model::ids::MachineId;
 use hostler_model::ledger::Ledger;
 use hostler_model::machine::{Machine, Phase};
-use hostler_model::manifest::Feature;
 use hostler_model::stray::Stray;
 use hostler_store::{Result, Snapshot, Transaction};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::Executor;
-use crate::plan::Plan;
-use crate::situation::{Flight, Goal, LastLook, Wait, Want};
+use crate::plan::{Plan, wanted_groups};
+use crate::situation::{Goal, LastLook, Wait, Want};
 
-/// Clouds promise no lifetime for an idempotency token.
-const REPLAY_WITHIN: Duration = Duration::from_secs(3600);
 /// While instances keep going, their by-products are swept this often.
 const SWEEP_TOGETHER: Duration = Duration::from_secs(5);
 
@@ -54,6 +51,9 @@ impl Executor {
             situation.try_again(now);
             situation.audit_now(now);
         }
+        if situation.environment.checked != before.checked {
+            situation.reconnect(now);
+        }
         if situation.environment.ports != before.ports {
             situation.firewall.attempts.remove(hostler_model::ports::ENVIRONMENT_GROUP);
         }
@@ -66,8 +66,15 @@ impl Executor {
 
         let situation = &mut self.situation;
         for (nonce, flight) in &mut situation.flights {
-            if flight.in_doubt && flight.replays() && !flight.job.is_running() {
+            if flight.in_doubt && flight.replays(now) && !flight.job.is_running() {
                 flight.wanted = snapshot.wanting(nonce).await? > 0;
+            }
+        }
+        if !situation.firewall.deletions.is_empty() {
+            let wanted: Vec<_> = wanted_groups(situation).into_keys().collect();
+            let firewall = &mut situation.firewall;
+            for id in wanted.iter().filter_map(|name| firewall.ids.chosen.get(name)) {
+                firewall.deletions.remove(id);
             }
         }
         if !situation.environment.destroying || !situation.is_drained() {
@@ -116,14 +123,12 @@ impl Executor {
             strays.iter().for_each(|stray| self.follow_stray(stray, now));
         }
 
-        let idempotent = self.situation.configured.manifest.has(Feature::IdempotentStart);
         let open = snapshot.open_launches(&self.name).await?;
-        let flights = &mut self.situation.flights;
-        flights.retain(|nonce, _| open.iter().any(|launch| launch.request.nonce == *nonce));
-        for launch in open {
-            let age = Timestamp::now().duration_since(launch.opened_at).unsigned_abs();
-            let left_open = || Flight::new(&launch, true, idempotent && age < REPLAY_WITHIN, now);
-            flights.entry(launch.request.nonce.clone()).or_insert_with(left_open);
+        self.situation
+            .flights
+            .retain(|nonce, _| open.iter().any(|one| one.request.nonce == *nonce));
+        for launch in &open {
+            self.follow_launch(launch, true);
         }
         self.orders_read = Some(self.situation.environment.revision);
         Ok(())
@@ -167,6 +172,15 @@ impl Executor {
         for id in instance_ids(&before).filter(|id| !held.contains(id)) {
             situation.agenda.forget(id);
             freed = true;
+        }
+        let was_starting =
+            |id| before.machines.get(id).is_some_and(|was| was.phase != Phase::Running);
+        for (_, machine) in after
+            .machines
+            .iter()
+            .filter(|(id, one)| one.phase == Phase::Running && was_starting(*id))
+        {
+            situation.hindrances.ran(&machine.spec);
         }
         let ended = |ledger: &Ledger| {
             let gone = |one: &&Machine| matches!(one.phase, Phase::Lost | Phase::Terminated);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_model::ports::{ENVIRONMENT_GROUP, Ports, Rule};
-use hostler_model::provider::{ErrorKind, Group};
+use hostler_model::provider::Group;
 
 use super::{Action, Plan};
 use crate::situation::{Job, Situation, Wait};
@@ -96,11 +96,8 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
         let patience = situation.configured.config.missing_after;
         let spared = situation.environment.spared_groups.contains(&group.id);
         let hopeless = refused.filter(|refusal| {
-            let passing = matches!(
-                refusal.kind,
-                ErrorKind::NotReady | ErrorKind::Uncertain | ErrorKind::Throttled
-            );
-            spared || !passing || plan.is_due(Some(refusal.since + patience))
+            let deadline = refusal.job.failing_since().map(|since| since + patience);
+            spared || !refusal.kind.may_pass() || plan.is_due(deadline)
         });
         let (wait, mut due) =
             (refused.and_then(|one| one.job.wait()), refused.map(|one| one.job.next()));

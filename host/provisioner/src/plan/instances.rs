@@ -52,7 +52,7 @@ fn batches<'a>(
         && plan.is_due(queue.peek().map(|(due, ..)| *due))
     {
         let (mut batch, mut room) = (Vec::new(), situation.configured.manifest.id_batch as usize);
-        let limit = |task: &Task| if step == Step::Look { usize::MAX } else { task.batch };
+        let limit = |task: &Task| task.largest_batch(step);
         while let Some((_, id, task)) = queue.next_if(|(due, _, task)| {
             *due <= plan.now + slack && batch.len() < room.min(limit(task))
         }) {

@@ -44,7 +44,7 @@ fn settle_flights(situation: &Situation, plan: &mut Plan, budget: &mut Budget) {
             continue;
         }
         let nonce = nonce.clone();
-        if !flight.replays() {
+        if !flight.replays(plan.now) {
             let settled =
                 plan.now >= flight.quiet_since + situation.configured.config.missing_after;
             let last =
@@ -77,7 +77,7 @@ fn place(
         let probing =
             situation.flights.values().any(|one| one.spec == *spec && one.job.is_running());
         match &setback.wait {
-            Some(wait) if probing || wait.until > Some(plan.now) => return Err(wait.clone()),
+            Some(wait) if probing || setback.is_waiting(plan.now) => return Err(wait.clone()),
             None if probing => return Ok(()),
             _ => {}
         }

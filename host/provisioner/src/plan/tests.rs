@@ -100,7 +100,12 @@ fn launches(plan: &Plan) -> Vec<&Placement> {
 fn in_doubt(situation: &mut Situation, replayable: bool, now: Instant) -> &mut Flight {
     let request = LaunchRequest { nonce: "n".into(), count: 1, ..Default::default() };
     let launch = Launch::new(request, "s".into(), hardware(), jiff::Timestamp::UNIX_EPOCH);
-    situation.flights.entry("n".into()).or_insert(Flight::new(&launch, true, replayable, now))
+    situation.flights.entry("n".into()).or_insert(Flight::new(
+        &launch,
+        true,
+        replayable.then_some(MISSING_AFTER),
+        now,
+    ))
 }
 
 #[test]
@@ -129,13 +134,15 @@ fn a_smaller_batch_comes_before_a_dearer_type_and_a_dry_mark_expires() {
 }
 
 #[test]
-fn a_launch_in_doubt_is_replayed_only_while_a_machine_wants_it() {
+fn a_launch_in_doubt_is_replayed_only_while_it_is_fresh_and_a_machine_wants_it() {
     let now = Instant::now();
     let mut situation = idle(9, now);
     in_doubt(&mut situation, true, now);
     assert_eq!(plan(&situation, now).actions, [Action::Replay { nonce: "n".into() }]);
+    let search = [Action::Search { nonce: "n".into(), last: false }];
+    assert_eq!(plan(&situation, now + MISSING_AFTER).actions, search);
     in_doubt(&mut situation, true, now).wanted = false;
-    assert_eq!(plan(&situation, now).actions, [Action::Search { nonce: "n".into(), last: false }]);
+    assert_eq!(plan(&situation, now).actions, search);
 }
 
 #[test]

@@ -74,7 +74,9 @@ pub struct Task {
     pub listed: bool,
     /// The largest batch to act on it in. It halves when a whole batch is refused, which closes
     /// in on a bad id.
-    pub batch: usize,
+    act_batch: usize,
+    /// The same for look-ups, until one works.
+    look_batch: usize,
     /// Times round the cycle.
     pub rounds: u32,
     /// Since when, and in how many good look-ups.
@@ -90,6 +92,10 @@ enum Place {
 }
 
 impl Task {
+    pub fn largest_batch(&self, step: Step) -> usize {
+        if step == Step::Look { self.look_batch } else { self.act_batch }
+    }
+
     /// Whether one more absence would change its record.
     pub fn absence_matters(&self) -> bool {
         self.listed || self.absent.is_some_and(|(_, looks)| looks + 1 >= LOOKS_TO_BELIEVE)
@@ -169,7 +175,18 @@ impl Agenda {
         }
         let absent = self.take(id).and_then(|(_, task)| task.absent);
         let place = Place::Queued(if look_first { Step::Look } else { goal.act() }, now);
-        self.put(id.into(), Task { goal, listed, batch: usize::MAX, rounds: 0, absent, place });
+        self.put(
+            id.into(),
+            Task {
+                goal,
+                listed,
+                act_batch: usize::MAX,
+                look_batch: usize::MAX,
+                rounds: 0,
+                absent,
+                place,
+            },
+        );
     }
 
     pub fn hasten(&mut self, now: Instant) {
@@ -205,7 +222,7 @@ impl Agenda {
     /// `shrink_to` is for an instance whose whole batch was refused.
     pub fn acted(&mut self, id: &str, ticket: u64, shrink_to: Option<usize>, now: Instant) {
         self.after(id, ticket, |task| {
-            task.batch = shrink_to.unwrap_or(task.batch);
+            task.act_batch = shrink_to.unwrap_or(task.act_batch);
             task.place = match task.goal {
                 // A released instance is in no list, so there is nothing to look at.
                 Goal::Release => Place::Queued(Step::Release, now + task.pause()),
@@ -219,7 +236,15 @@ impl Agenda {
 
     pub fn seen(&mut self, id: &str) {
         if let Some(task) = self.tasks.get_mut(id) {
-            task.absent = None;
+            (task.absent, task.look_batch) = (None, usize::MAX);
+        }
+    }
+
+    pub fn shrink_looks(&mut self, ids: &[String]) {
+        for id in ids {
+            if let Some(task) = self.tasks.get_mut(id.as_str()) {
+                task.look_batch = ids.len().div_ceil(2);
+            }
         }
     }
 
@@ -235,6 +260,7 @@ impl Agenda {
         let task = self.tasks.get_mut(id).filter(|task| task.place == Place::Called(ticket))?;
         let (since, looks) = task.absent.get_or_insert((began, 0));
         *looks += 1;
+        task.look_batch = usize::MAX;
         Some(*looks >= LOOKS_TO_BELIEVE && began >= *since + patience)
     }
 

@@ -23,7 +23,6 @@ pub struct Firewall {
 
 pub struct Deletion {
     pub job: Job,
-    pub since: Instant,
     pub kind: ErrorKind,
 }
 

@@ -28,6 +28,7 @@ pub struct Job {
     running: bool,
     failures: u32,
     failure: Option<String>,
+    failing_since: Option<Instant>,
 }
 
 impl Job {
@@ -52,6 +53,10 @@ impl Job {
         self.failures
     }
 
+    pub fn failing_since(&self) -> Option<Instant> {
+        self.failing_since
+    }
+
     /// The earlier request wins, one during a run waits its turn, and none cuts a backoff short.
     pub fn request(&mut self, at: Instant) {
         if self.failures == 0 || self.due.is_none() {
@@ -72,10 +77,12 @@ impl Job {
 
     pub fn succeed(&mut self) {
         (self.running, self.failures, self.failure) = (false, 0, None);
+        self.failing_since = None;
     }
 
     pub fn fail(&mut self, now: Instant, message: String) {
         self.failures += 1;
+        self.failing_since.get_or_insert(now);
         (self.running, self.failure) = (false, Some(message));
         self.due = Some(now + backoff(self.failures));
     }

@@ -21,8 +21,8 @@ pub struct Flight {
     pub job: Job,
     /// A call may have started instances that we have not heard of.
     pub in_doubt: bool,
-    /// The cloud is idempotent, the launch is fresh, and no replay has been refused.
-    pub replayable: bool,
+    /// None where the cloud is not idempotent, or a replay would tell nothing new.
+    pub replay_until: Option<Instant>,
     /// A machine still wants an instance of it.
     pub wanted: bool,
     /// When the last call that may have acted ended.
@@ -36,14 +36,19 @@ pub struct Flight {
 }
 
 impl Flight {
-    pub fn new(launch: &Launch, in_doubt: bool, replayable: bool, now: Instant) -> Self {
+    pub fn new(
+        launch: &Launch,
+        in_doubt: bool,
+        replay_for: Option<Duration>,
+        now: Instant,
+    ) -> Self {
         Self {
             request: Arc::new(launch.request.clone()),
             spec: launch.spec.clone(),
             outstanding: launch.outstanding(),
             job: Job::due(now),
             in_doubt,
-            replayable,
+            replay_until: replay_for.map(|left| now + left),
             wanted: true,
             quiet_since: now,
             searches: 0,
@@ -52,8 +57,8 @@ impl Flight {
         }
     }
 
-    pub fn replays(&self) -> bool {
-        self.replayable && self.wanted
+    pub fn replays(&self, now: Instant) -> bool {
+        self.replay_until > Some(now) && self.wanted
     }
 }
 
@@ -73,7 +78,15 @@ pub struct Setback {
     pub batch: Option<u32>,
     failures: u32,
     quota: bool,
+    /// Launches that were accepted and then died, since an instance last ran.
+    deaths: u32,
     met: Option<Instant>,
+}
+
+impl Setback {
+    pub fn is_waiting(&self, now: Instant) -> bool {
+        self.wait.as_ref().is_some_and(|wait| wait.until > Some(now))
+    }
 }
 
 #[derive(Default)]
@@ -128,8 +141,7 @@ impl Hindrances {
         };
         setback.batch = shrunk.into_iter().chain(setback.batch).min();
         // A smaller batch may fit now. And launches that went out together fail as one.
-        let waits = setback.wait.as_ref().is_some_and(|wait| wait.until > Some(now));
-        if waits || (setback.quota && smaller > 0) {
+        if setback.is_waiting(now) || (setback.quota && smaller > 0) {
             return;
         }
         // The wrapper has paced a throttled call already, so throttling does not escalate.
@@ -138,12 +150,42 @@ impl Hindrances {
         setback.wait = Some(Wait { message: error.message.clone(), until: Some(now + pause) });
     }
 
+    /// Learns from a launch whose instances died before they ran. Each such try costs real
+    /// instances, so the pause grows longer than for a refusal, and only a running one ends it.
+    pub fn died(
+        &mut self,
+        spec: &str,
+        request: &LaunchRequest,
+        fault: &CloudError,
+        partial: bool,
+        now: Instant,
+    ) {
+        let waited = self.setbacks.get(spec).is_some_and(|setback| setback.is_waiting(now));
+        self.failed(spec, request, fault, partial, now);
+        if fault.kind != ErrorKind::NoCapacity
+            && let Some(setback) =
+                self.setbacks.get_mut(spec).filter(|one| !waited || one.deaths == 0)
+        {
+            let pause = Duration::from_secs(1 << setback.deaths.min(8));
+            setback.deaths += 1;
+            setback.wait = Some(Wait { message: fault.message.clone(), until: Some(now + pause) });
+        }
+    }
+
+    pub fn ran(&mut self, spec: &str) {
+        if let Some(setback) = self.setbacks.get_mut(spec) {
+            setback.deaths = 0;
+        }
+    }
+
     /// Batches grow back as they go through.
     pub fn started(&mut self, spec: &str, count: u32, now: Instant) {
         let Some(setback) = self.setbacks.get_mut(spec) else { return };
         match setback.batch {
             // This one went out before the trouble began.
-            _ if setback.wait.as_ref().is_some_and(|wait| wait.until > Some(now)) => {}
+            _ if setback.is_waiting(now) => {}
+            // Being accepted says nothing of how it will end.
+            _ if setback.deaths > 0 => {}
             Some(batch) if count >= batch => {
                 *setback = Setback {
                     batch: Some(batch.saturating_mul(2)),
@@ -163,6 +205,6 @@ impl Hindrances {
 
     /// Instances have gone, so there may be quota again.
     pub fn freed(&mut self) {
-        self.setbacks.retain(|_, setback| !setback.quota);
+        self.setbacks.retain(|_, setback| !setback.quota || setback.deaths > 0);
     }
 }

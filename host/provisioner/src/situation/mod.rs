@@ -132,6 +132,14 @@ impl Situation {
         self.audited = false;
     }
 
+    /// Checks the account again, and then takes the catalog from the store or the cloud.
+    pub fn reconnect(&mut self, now: Instant) {
+        self.doubt_credential(now);
+        self.identify.hasten(now);
+        self.catalog = None;
+        self.wants.clear();
+    }
+
     /// Stops all calls until the credential has been checked again.
     pub fn doubt_credential(&mut self, now: Instant) {
         self.verified = false;
