@@ -170,5 +170,5 @@ fn an_id_that_cannot_be_looked_up_does_not_hold_up_the_removal_of_others() {
     });
     host.run("machine remove 0-3");
     eventually("the others went", || host.machines().len() == 1);
-    assert_has(host.run("status"), "its cell is down");
+    eventually("status said why", || host.run("status").contains("its cell is down"));
 }
