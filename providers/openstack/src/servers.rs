@@ -51,12 +51,13 @@ impl Server {
 
     fn state(&self) -> InstanceState {
         match self.status.as_str() {
-            "DELETED" | "SOFT_DELETED" => InstanceState::Terminated,
             // A deletion that failed leaves the task behind, and has to be asked for again.
             "ERROR" => InstanceState::Failed,
             _ if self.task.as_deref().is_some_and(|task| task.ends_with("deleting")) => {
                 InstanceState::Terminating
             }
+            // Only now: a server is DELETED a moment before it stops being listed and counted.
+            "DELETED" | "SOFT_DELETED" => InstanceState::Terminated,
             // UNKNOWN is a host that Nova has lost touch with. `starting` claims the least.
             "BUILD" | "UNKNOWN" => InstanceState::Starting,
             "SHUTOFF" | "PAUSED" | "SUSPENDED" | "SHELVED" | "SHELVED_OFFLOADED" => {
