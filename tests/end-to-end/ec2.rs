@@ -147,7 +147,10 @@ fn changes_behind_our_back_are_noticed_and_what_is_not_ours_is_left_alone() {
     );
 
     // The kept instance still needs its group, and its port.
-    assert_has(host.run("env destroy aws --yes"), "cannot delete the firewall group");
+    assert_has(
+        host.run("env destroy aws --yes"),
+        "stays for a kept instance or an orphan, and admits 22/tcp",
+    );
     assert_eq!(
         lab.live(),
         [text(&foreign["Instances"][0]["InstanceId"]), text(&ids[2]), text(&copy)].into()

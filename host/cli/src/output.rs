@@ -92,7 +92,7 @@ pub fn machines(ids: &MachineIds) -> String {
 pub fn with_until(message: &str, until: Option<Timestamp>) -> String {
     match until.map(|until| until.as_second() - Timestamp::now().as_second()) {
         Some(left @ 1..) => format!(
-            "{message} (for {})",
+            "{message} ({} to go)",
             humantime::format_duration(Duration::from_secs(left as u64))
         ),
         _ => message.into(),

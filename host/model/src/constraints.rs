@@ -58,8 +58,8 @@ impl Constraints {
         match key {
             "arch" => self.arch = Some(arch(&value)?),
             "cores" => self.cores = Some(number()?),
-            "mem" => self.mem = Some(value.parse()?),
-            "root-disk" => self.root_disk = Some(value.parse()?),
+            "mem" => self.mem = Some(size(&value, 128)?),
+            "root-disk" => self.root_disk = Some(size(&value, 1024)?),
             "gpus" => self.gpus = Some(number()?),
             "instance-type" => self.instance_types = list(),
             "zones" => self.zones = list(),
@@ -76,6 +76,16 @@ fn arch(text: &str) -> Result<String, Invalid> {
         "ppc64le" => Ok("ppc64el".into()),
         known if ARCHES.contains(&known) => Ok(known.into()),
         _ => Err(invalid!("`{text}` is not an architecture; {}", suggest(text, ARCHES))),
+    }
+}
+
+/// A bare number is MiB, but below `least_bare` it was far likelier meant as GiB.
+fn size(text: &str, least_bare: u64) -> Result<Mib, Invalid> {
+    match text.parse()? {
+        Mib(mib) if (1..least_bare).contains(&mib) && text.parse::<f64>().is_ok() => {
+            Err(invalid!("`{text}` alone means MiB; write {text}G or {text}M"))
+        }
+        size => Ok(size),
     }
 }
 
@@ -183,6 +193,7 @@ mod tests {
             ("cors=2", "did you mean `cores`?"),
             ("cores=two", "`two` is not a whole number"),
             ("mem=4 G", "`G` is not a constraint"),
+            ("root-disk=100", "write 100G or 100M"),
             ("mem= cores=2", "`mem` has no value"),
             ("mem=1G mem=2G", "given twice"),
             ("arch=sparc", "not an architecture"),

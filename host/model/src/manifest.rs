@@ -103,7 +103,14 @@ impl Schema {
                 Misfit { key: Some(unknown.clone()), cause }
             }
             (None, None) => Misfit { key: None, cause: invalid!("{error}") },
-            (key, _) => Misfit { cause: invalid!("`{path}`: {error}"), key },
+            (key, _) => {
+                let example = match &self.0["properties"][path] {
+                    wanted if wanted["format"] == "hostler-duration" => r#"; write it like "90s""#,
+                    wanted if wanted["type"] == "array" => r#"; write it like ["one", "other"]"#,
+                    _ => "",
+                };
+                Misfit { cause: invalid!("`{path}`: {error}{example}"), key }
+            }
         })
     }
 }

@@ -150,6 +150,9 @@ pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Re
     let (ids, new) =
         api.store.add_machines(&configured.name, &spec, count, name.as_deref()).await?;
     let mut accepted = accepted(&api, ids, [&configured.name]).await?;
+    let stale =
+        |error| format!("the last good configuration was used, since the file is refused: {error}");
+    accepted.notes.extend(deployment.config_error.as_ref().map(stale));
     let most = configured.config.max_machines;
     if !new {
         accepted.count = 0;

@@ -60,13 +60,15 @@ pub async fn change(
     };
     let configured = deployment.environment(Some(&environment))?;
     configured.check_manages_ports()?;
+    let mut notes = machines::accepted(&api, MachineIds::default(), [&environment]).await?.notes;
     let change = |ports: &mut Ports| {
+        let shut = request.close.iter().filter(|one| ports.letting_in(one).next().is_none());
+        notes.extend(shut.map(|closing| format!("{closing} was not open here")));
         request.close.iter().try_for_each(|closing| ports.close(closing))?;
         request.open.iter().try_for_each(|opening| ports.open(opening))
     };
     let rules = api.store.change_ports(&environment, machine, change).await?;
 
-    let mut notes = machines::accepted(&api, MachineIds::default(), [&environment]).await?.notes;
     let mut snapshot = api.store.read().await?;
     let (others, whose) = match machine {
         Some(_) => {

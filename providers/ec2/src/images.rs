@@ -110,7 +110,7 @@ pub fn find(ec2: &Ec2, image: &str, arch: &str) -> Result<String> {
     };
     if found.architecture != ec2_arch(arch) {
         return Err(Error::invalid(format!(
-            "{image} is for {}, and the machine is {arch}; set the `arch` constraint to match",
+            "{image} is for {}, and the machine is {arch}; add it with an `arch` constraint to match",
             found.architecture
         )));
     }

@@ -138,7 +138,12 @@ impl Session {
             (request.machines, request.dry_run) = (vec![machines.to_string()], false);
         }
         let accepted = self.client.post(&["removals"], &request).await?;
-        self.see_through("Removing", &accepted, &waiting).await
+        let verb = if keep_instance {
+            "Leaving the instances running, and forgetting"
+        } else {
+            "Removing"
+        };
+        self.see_through(verb, &accepted, &waiting).await
     }
 
     async fn list(&self, mut query: MachineQuery) -> Result<()> {

@@ -41,12 +41,12 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     user_data_file: Option<PathBuf>,
     /// A public key, or a file of them; repeatable
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
     ssh_key: Vec<String>,
     /// Repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     tag: Vec<(String, String)>,
-    /// One of the provider's own options, its value in TOML or plain text; repeatable
+    /// One of the provider's own options, such as key-name=ops or 'security-groups=["vpn"]'; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     option: Vec<(String, String)>,
     /// Such as 443, or "22 from 203.0.113.0/24"; repeatable

@@ -62,10 +62,15 @@ impl Session {
                 if self.json {
                     writeln!(io::stdout(), "{text}")?;
                 } else {
-                    if terminal.is_term() {
+                    // The summary is at the top, and must not scroll away.
+                    let rows = terminal
+                        .size_checked()
+                        .map(|(rows, _)| usize::from(rows).saturating_sub(2));
+                    if rows.is_some() {
                         terminal.clear_screen()?;
                     }
-                    say(format!("{text}\n"))?;
+                    let lines: Vec<_> = text.lines().take(rows.unwrap_or(usize::MAX)).collect();
+                    say(lines.join("\n") + "\n")?;
                 }
                 shown = Some(text);
             }

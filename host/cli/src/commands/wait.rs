@@ -120,7 +120,7 @@ fn judge(goal: &Goal, progress: &Progress, timeout: Duration) -> Result<()> {
     let headline = match progress {
         Progress { settled: true, stuck, .. } if *stuck == 0 || !goal.all_running => return Ok(()),
         Progress { settled: true, stuck, .. } => format!(
-            "{} will not run without help; `hostler machine retry` or `hostler machine remove`",
+            "{} will not run without help; `hostler machine retry` if the cloud is mended, or else remove and add again",
             count(*stuck, "machine")
         ),
         Progress { halted: true, .. } if goal.impatient => {

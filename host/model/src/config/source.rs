@@ -40,6 +40,10 @@ impl Source {
         if bytes.len() as u64 > Self::MAX_BYTES {
             return Err(format!("{name} is larger than {} MiB", Self::MAX_BYTES >> 20));
         }
+        // Likelier a failed save than a wish for nothing.
+        if bytes.is_empty() {
+            return Err(format!("{name} is empty"));
+        }
         let text = String::from_utf8(bytes);
         let text = text.map_err(|_| format!("{name} is not UTF-8; save it with that encoding"))?;
         Ok(Self { name: name.into(), text })
@@ -47,7 +51,17 @@ impl Source {
 
     pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, String> {
         toml::from_str(&self.text).map_err(|error| {
-            self.at(error.span().map(|span| span.start), &friendlier(error.message()))
+            let offset = error.span().map(|span| span.start);
+            let before = offset.and_then(|offset| self.text.get(..offset)).unwrap_or_default();
+            let line = self.text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next();
+            let pasted =
+                line.is_some_and(|line| line.contains(['\u{a0}', '“', '”', '‘', '’', '`']));
+            let hint = if pasted {
+                " (the line has a no-break space, curly quote or backtick)"
+            } else {
+                ""
+            };
+            self.at(offset, &(friendlier(error.message()) + hint))
         })
     }
 

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_model::ports::{ENVIRONMENT_GROUP, Ports, Rule};
-use hostler_model::provider::Group;
+use hostler_model::provider::{ErrorKind, Group};
+use hostler_model::text::some_of;
 
 use super::{Action, Plan};
 use crate::situation::{Job, Situation, Wait};
@@ -102,8 +103,12 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
         let (wait, mut due) =
             (refused.and_then(|one| one.job.wait()), refused.map(|one| one.job.next()));
         if hopeless.is_some() {
-            let why = if spared { " (a kept instance or an orphan is in it)" } else { "" };
-            plan.leftovers.extend(wait.map(|wait| wait.message + why));
+            let in_use = spared && refused.is_some_and(|one| one.kind == ErrorKind::NotReady);
+            plan.leftovers.extend(if in_use {
+                Some(spared_words(group))
+            } else {
+                wait.map(|wait| wait.message)
+            });
             due = due.map(|next| Some(next? + situation.configured.config.audit_interval));
         } else {
             plan.busy = true;
@@ -121,4 +126,13 @@ fn is_unused(situation: &Situation, wanted: &BTreeMap<String, &Ports>, group: &G
     let chosen = situation.firewall.ids.chosen.get(&group.name) == Some(&group.id);
     let launching = situation.flights.values().any(|one| one.request.groups.contains(&group.id));
     !(launching || (chosen && wanted.contains_key(&group.name)))
+}
+
+fn spared_words(group: &Group) -> String {
+    let rules = some_of(group.openings.iter().filter_map(|opening| opening.rule), 10);
+    let open = if rules.is_empty() { "nothing" } else { &rules };
+    format!(
+        "the firewall group {} stays for a kept instance or an orphan, and admits {open}",
+        group.id
+    )
 }
