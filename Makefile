@@ -3,6 +3,8 @@ export AWS_EC2_METADATA_DISABLED := true
 # The tests spend most of their time waiting, so more run at once than there are cores.
 TEST_THREADS ?= 4
 LINTERS := target/linters
+OPENSTACK := tests/labs/openstack/lab
+LAB_TESTS := cargo test --locked --workspace --test end-to-end -- --ignored --test-threads 1
 
 .PHONY: demo build test test-labs lint bench wasm-target
 
@@ -15,12 +17,13 @@ build: wasm-target
 test: wasm-target
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 
-# Needs root and Debian 12: it starts a real OpenStack on loopback, with tokens that last a minute.
+# Needs root and Debian 12: it starts a real OpenStack on loopback. Tokens that last a minute make
+# its services log in for every request, which is slow, so only one test has them.
 test-labs: wasm-target
 	cargo test --locked --workspace --no-run
-	lab=$$(mktemp -d) && trap 'tests/labs/openstack/lab down $$lab; rm -rf $$lab' EXIT && \
-	LAB_TOKEN_SECONDS=60 tests/labs/openstack/lab up $$lab && \
-	cargo test --locked --workspace --test end-to-end -- --ignored --test-threads 1
+	lab=$$(mktemp -d) && trap '$(OPENSTACK) down $$lab; rm -rf $$lab' EXIT && \
+	$(OPENSTACK) up $$lab && $(LAB_TESTS) --skip short_tokens && \
+	$(OPENSTACK) down $$lab && LAB_TOKEN_SECONDS=60 $(OPENSTACK) up $$lab && $(LAB_TESTS) short_tokens
 
 lint: wasm-target $(LINTERS)/installed
 	cargo fmt --all --check

@@ -1,4 +1,4 @@
-//! The OpenStack provider, on a real OpenStack whose tokens last a minute.
+//! The OpenStack provider, on a real OpenStack.
 
 use std::collections::BTreeSet;
 
@@ -42,7 +42,7 @@ fn ingress(groups: &[Value], port: &Value) -> BTreeSet<String> {
 
 /// OpenStack's own API shows what was asked for and no more, and nothing after a destroy.
 fn assert_thirty_then_none(project: &Project, host: &Host) {
-    host.run("wait --timeout 10m");
+    host.run("wait --timeout 20m");
     let (servers, ports, floating, groups) =
         (project.servers(), project.ports(), project.floating_ips(), project.groups());
     assert_eq!((servers.len(), ports.len(), floating.len(), groups.len()), (30, 30, 6, 2));
@@ -75,6 +75,17 @@ fn thirty_machines_come_up_as_asked_and_destroy_leaves_nothing() {
     let host = project.host("");
     ask_for_thirty(&host);
     assert_thirty_then_none(&project, &host);
+}
+
+#[test]
+#[ignore = "needs the OpenStack lab: make test-labs"]
+fn the_same_holds_with_short_tokens() {
+    let project = Project::new();
+    assert!(project.token_seconds() <= 60, "start the lab with LAB_TOKEN_SECONDS=60");
+    let host = project.host("");
+    ask_for_thirty(&host);
+    assert_thirty_then_none(&project, &host);
+    assert!(!host.run("events -n 5000").contains("suspended"));
 }
 
 #[test]

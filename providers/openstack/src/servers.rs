@@ -56,8 +56,9 @@ impl Server {
             _ if self.task.as_deref().is_some_and(|task| task.ends_with("deleting")) => {
                 InstanceState::Terminating
             }
-            // Only now: a server is DELETED a moment before it stops being listed and counted.
-            "DELETED" | "SOFT_DELETED" => InstanceState::Terminated,
+            // It is still listed, and counted, until Nova answers 404 for it.
+            "DELETED" => InstanceState::Terminating,
+            "SOFT_DELETED" => InstanceState::Terminated,
             // UNKNOWN is a host that Nova has lost touch with. `starting` claims the least.
             "BUILD" | "UNKNOWN" => InstanceState::Starting,
             "SHUTOFF" | "PAUSED" | "SUSPENDED" | "SHELVED" | "SHELVED_OFFLOADED" => {

@@ -28,13 +28,17 @@ fn url(service: &str) -> String {
     format!("http://127.0.0.1:{port}{root}")
 }
 
-/// Logs in for every call, since the lab's tokens last a minute.
-#[track_caller]
-fn call_as(name: &str, method: &str, service: &str, path: &str, body: &Value) -> Value {
+fn log_in(name: &str) -> axum::http::Response<String> {
     let domain = json!({"id": "default"});
     let identity = json!({"methods": ["password"], "password": {"user": {"name": name, "domain": domain, "password": PASSWORD}}});
     let login = json!({"auth": {"identity": identity, "scope": {"project": {"name": name, "domain": domain}}}});
-    let issued = request("POST", &format!("{}/auth/tokens", url("keystone")), &[], login);
+    request("POST", &format!("{}/auth/tokens", url("keystone")), &[], login)
+}
+
+/// Logs in for every call, since the lab's tokens may last just a minute.
+#[track_caller]
+fn call_as(name: &str, method: &str, service: &str, path: &str, body: &Value) -> Value {
+    let issued = log_in(name);
     let token = issued.headers()["x-subject-token"].to_str().unwrap();
     let headers = [("x-auth-token", token), ("x-openstack-nova-api-version", "2.61")];
     let body = if body.is_null() { String::new() } else { body.to_string() };
@@ -114,6 +118,13 @@ impl Project {
                 return all;
             }
         }
+    }
+
+    pub fn token_seconds(&self) -> i64 {
+        let issued: Value = serde_json::from_str(log_in(&self.name).body()).unwrap();
+        let second =
+            |key: &str| text(&issued["token"][key]).parse::<jiff::Timestamp>().unwrap().as_second();
+        second("expires_at") - second("issued_at")
     }
 
     pub fn servers(&self) -> Vec<Value> {
