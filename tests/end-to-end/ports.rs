@@ -157,7 +157,7 @@ fn the_list_shows_what_is_open_and_a_close_says_what_stays_open() {
     let listed = host.json("port list");
     assert_eq!(
         listed[0],
-        json!({"environment": "demo", "machines": null, "rules": [{"ports": "22/tcp", "source": "192.0.2.1/32"}]})
+        json!({"environment": "demo", "pool": null, "machines": null, "rules": [{"ports": "22/tcp", "source": "192.0.2.1/32"}]})
     );
     assert_eq!(listed[1]["machines"], "0,2");
     assert_eq!(items(&host.json("port list 1")).len(), 1);

@@ -78,10 +78,10 @@ fn removals_whose_wake_ups_are_lost_are_cleared_by_the_periodic_pass() {
     // An order from another process reaches the database, and wakes no one.
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let store = Store::open(&host.path("hostler.db")).await.unwrap();
-        let ids: Vec<_> = (0..200).map(MachineId).collect();
-        let order =
-            store.change_machines("acme", &ids, |ledger, id| ledger.remove(id, Removal::default()));
-        order.await.unwrap().commit().await.unwrap();
+        let selection = [("acme".into(), (0..200).map(MachineId).collect())].into();
+        let order = store
+            .change_machines(&selection, false, |ledger, id| ledger.remove(id, Removal::default()));
+        order.await.unwrap().unwrap().commit().await.unwrap();
     });
     eventually("the instances were stopped", || cloud.live().is_empty());
     host.settle();

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{demo, env, events, machine, orphan, port, provider, status, wait};
+use crate::commands::{
+    apply, demo, env, events, inventory, machine, orphan, pool, port, provider, status, wait,
+};
 use crate::serve;
 
 /// Keeps the machines you ask for running in your clouds.
@@ -54,6 +56,13 @@ pub enum Remote {
     Wait(wait::Options),
     /// Show what has happened
     Events(events::Options),
+    /// Make the pools as a file says
+    Apply(apply::Options),
+    /// List, scale, roll and remove pools
+    #[command(subcommand)]
+    Pool(pool::Command),
+    /// Print the running machines as an Ansible inventory
+    Inventory(inventory::Options),
     /// Add, remove and inspect machines
     #[command(subcommand)]
     Machine(machine::Command),

@@ -4,8 +4,8 @@ use std::env;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use hostler_egress::is_loopback;
 use hostler_model::api::Problem;
+use hostler_model::config::is_loopback;
 use reqwest::{Method, RequestBuilder, redirect};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -108,7 +108,10 @@ impl Client {
         let foreign =
             || format!("{url} answered {status}, and not as this version of Hostler does");
         if !status.is_success() {
-            bail!(serde_json::from_slice::<Problem>(&body).ok().with_context(foreign)?.error);
+            return Err(serde_json::from_slice::<Problem>(&body)
+                .ok()
+                .with_context(foreign)?
+                .into());
         }
         serde_json::from_slice(&body).with_context(foreign)
     }

@@ -3,7 +3,9 @@
 mod arguments;
 mod client;
 mod commands;
+mod fleet;
 mod home;
+mod inputs;
 mod output;
 mod serve;
 

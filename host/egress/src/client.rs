@@ -5,12 +5,12 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hostler_model::config::is_loopback;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Certificate, redirect};
 use url::Url;
 
-use crate::grant::is_loopback;
 use crate::{Error, MAX_REPLY_BYTES};
 
 #[derive(Default)]

@@ -20,7 +20,6 @@ use url::Url;
 use client::Client;
 use credential::Credential;
 use grant::Grants;
-pub use grant::is_loopback;
 use openstack::OpenStack;
 
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;

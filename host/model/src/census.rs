@@ -12,12 +12,18 @@ pub struct Slot {
     pub zone: String,
     pub phase: Phase,
     pub has_chore: bool,
+    pub awaits_agent: bool,
 }
 
 impl Slot {
     pub fn of(machine: &Machine) -> Self {
         let zone = machine.zone.clone().unwrap_or_default();
-        Self { zone, phase: machine.phase, has_chore: machine.chore().is_some() }
+        Self {
+            zone,
+            phase: machine.phase,
+            has_chore: machine.chore().is_some(),
+            awaits_agent: machine.awaits_agent(),
+        }
     }
 
     pub fn is_settled(&self) -> bool {

@@ -51,6 +51,16 @@ impl Constraints {
         }
     }
 
+    /// Narrowed to one zone, which they must allow.
+    pub fn in_zone(mut self, zone: Option<&str>) -> Result<Self, Invalid> {
+        let Some(zone) = zone.map(str::trim) else { return Ok(self) };
+        if !self.zones.is_empty() && !self.zones.iter().any(|one| one.eq_ignore_ascii_case(zone)) {
+            return Err(invalid!("zone {zone} is not among the constraint `zones`"));
+        }
+        self.zones = format!("zones={zone}").parse::<Self>()?.zones;
+        Ok(self)
+    }
+
     fn set(&mut self, key: &str, values: &[&str]) -> Result<(), Invalid> {
         let value = values.join(",");
         let number = || value.parse().map_err(|_| invalid!("`{value}` is not a whole number"));

@@ -3,18 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use url::Url;
+
+use crate::agent;
 use crate::api::AddMachines;
-use crate::config::{EnvironmentConfig, FirewallMode};
-use crate::constraints::Constraints;
+use crate::config::{EnvironmentConfig, FirewallMode, Mistake};
 use crate::ids::machine_name;
 use crate::manifest::{Feature, Manifest};
-use crate::ports::Ports;
-use crate::spec::Spec;
+use crate::spec::{Spec, Spot};
 use crate::text::{digest, suggest};
-use crate::user_data::ssh_keys;
+use crate::user_data::{UserData, ssh_keys};
 use crate::{Invalid, invalid};
 
 const MAX_TAGS: usize = 40;
+/// The most that a check-in secret has: a nonce, a dot and 32 digits.
+const SECRET_BYTES: usize = 81;
 
 #[derive(Clone, Debug, Default)]
 pub struct Deployment {
@@ -32,6 +35,8 @@ pub struct Configured {
     pub manifest: Manifest,
     /// The digest of the provider's component.
     pub component: String,
+    /// Where its machines check in, if they do.
+    pub check_in: Option<Url>,
 }
 
 impl Deployment {
@@ -58,7 +63,7 @@ impl Deployment {
             let cause = match name {
                 _ if self.environments.is_empty() => "no environment is configured".into(),
                 Some(name) => format!("no environment `{name}`; {}", suggest(name, names())),
-                None => format!("name an environment with -e; {}", suggest("", names())),
+                None => format!("name an environment; {}", suggest("", names())),
             };
             match &self.config_error {
                 Some(error) => invalid!("{cause} (the configuration was refused: {error})"),
@@ -87,70 +92,76 @@ impl Configured {
     }
 
     /// The request with this environment's defaults filled in, if the provider can serve it.
-    pub fn spec(&self, request: &AddMachines) -> Result<Spec, Invalid> {
-        let name = request.name.as_deref().map(machine_name).transpose()?;
-        let mut constraints = request.constraints.clone();
-        if let Some(zone) = &request.zone {
-            let zone = zone.trim();
-            if constraints.zones.iter().all(|one| one != zone) && !constraints.zones.is_empty() {
-                return Err(invalid!("zone {zone} is not among the constraint `zones`"));
-            }
-            constraints.zones = format!("zones={zone}").parse::<Constraints>()?.zones;
-        }
+    pub fn spec(&self, request: &AddMachines) -> Result<Spec, Mistake> {
+        let at = |key| move |cause: Invalid| Mistake::at([key], cause);
+        let name = request.name.as_deref().map(machine_name).transpose().map_err(at("name"))?;
+        let constraints =
+            request.constraints.clone().in_zone(request.zone.as_deref()).map_err(at("zone"))?;
         let mut spec = Spec {
             label: name.unwrap_or_else(|| format!("hostler-{}", self.name)),
             image: request.image.as_deref().unwrap_or(&self.config.image).trim().into(),
             constraints: constraints.or(&self.config.constraints),
             spot: request.spot,
-            user_data: request.user_data.clone().cleaned()?,
-            ssh_keys: Vec::new(),
+            user_data: request.user_data.clone().cleaned().map_err(at("user-data-file"))?,
             tags: request.tags.clone(),
             options: self.config.options.clone(),
-            ports: Ports::default(),
+            ..Spec::default()
         };
         spec.options.extend(request.options.clone());
         for keys in &request.ssh_keys {
-            spec.ssh_keys.extend(ssh_keys(keys)?);
+            spec.ssh_keys.extend(ssh_keys(keys).map_err(at("ssh-keys"))?);
         }
         for ports in &request.ports {
-            self.check_manages_ports()?;
-            spec.ports.open(ports)?;
+            self.check_manages_ports()
+                .and_then(|()| spec.ports.open(ports))
+                .map_err(at("ports"))?;
         }
-        self.check(&spec).map(|()| spec)
-    }
 
-    fn check(&self, spec: &Spec) -> Result<(), Invalid> {
         let provider = &self.config.provider;
         if spec.image.is_empty() || spec.image.len() > 255 {
-            return Err(invalid!("an image's name has 1 to 255 bytes"));
+            return Err(Mistake::at(["image"], "an image's name has 1 to 255 bytes"));
         }
-        if spec.spot && !self.manifest.has(Feature::Spot) {
-            return Err(invalid!("the provider {provider} has no spot instances"));
-        }
-        let size = spec.user_data.with_ssh_keys(&spec.ssh_keys)?.0.len();
-        let most = self.manifest.max_user_data_bytes as usize;
-        if size > most {
-            return Err(invalid!(
-                "the user data, with any SSH keys, has {size} bytes, and {provider} takes {most}; \
-                 shorten or gzip it"
+        if spec.spot == Spot::Only && !self.manifest.has(Feature::Spot) {
+            return Err(Mistake::at(
+                ["spot"],
+                format!("the provider {provider} has no spot instances"),
             ));
         }
-        if spec.tags.len() > MAX_TAGS {
-            return Err(invalid!("a machine takes at most {MAX_TAGS} tags"));
-        }
-        for (key, value) in &spec.tags {
-            if key.to_lowercase().starts_with("hostler:") {
-                return Err(invalid!(
-                    "the tag `{key}` is reserved, like all that start `hostler:`"
-                ));
-            }
-            if key.is_empty() || key.chars().count() > 127 || value.chars().count() > 255 {
-                return Err(invalid!(
-                    "a tag's key has 1 to 127 characters, and its value up to 255"
-                ));
-            }
-        }
+        self.user_data(&spec, &"0".repeat(SECRET_BYTES)).map_err(at("user-data-file"))?;
+        check_tags(&spec.tags).map_err(at("tags"))?;
         let options = self.manifest.options_schema.check(&spec.options);
-        options.map_err(|misfit| invalid!("options of {provider}: {}", misfit.cause))
+        options
+            .map_err(|misfit| at("options")(invalid!("options of {provider}: {}", misfit.cause)))?;
+        Ok(spec)
     }
+
+    /// What the cloud is given: the user's data, with SSH keys and the check-in added.
+    pub fn user_data(&self, spec: &Spec, secret: &str) -> Result<UserData, Invalid> {
+        let script = self.check_in.as_ref().map(|url| agent::script(url, secret));
+        let whole = spec.user_data.with(&spec.ssh_keys, script.as_deref())?;
+        let (size, most) = (whole.0.len(), self.manifest.max_user_data_bytes as usize);
+        if size > most {
+            return Err(invalid!(
+                "the user data, with any SSH keys and check-in, has {size} bytes, and {} takes {most}; \
+                 shorten or gzip it",
+                self.config.provider
+            ));
+        }
+        Ok(whole)
+    }
+}
+
+fn check_tags(tags: &BTreeMap<String, String>) -> Result<(), Invalid> {
+    if tags.len() > MAX_TAGS {
+        return Err(invalid!("a machine takes at most {MAX_TAGS} tags"));
+    }
+    for (key, value) in tags {
+        if key.to_lowercase().starts_with("hostler:") {
+            return Err(invalid!("the tag `{key}` is reserved, like all that start `hostler:`"));
+        }
+        if key.is_empty() || key.chars().count() > 127 || value.chars().count() > 255 {
+            return Err(invalid!("a tag's key has 1 to 127 characters, and its value up to 255"));
+        }
+    }
+    Ok(())
 }

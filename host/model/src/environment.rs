@@ -78,6 +78,8 @@ pub struct Environment {
     pub revision: i64,
     /// The revision of the latest order to try everything again now.
     pub resumed: i64,
+    /// The same, for an order that ends backoffs and asks for no audit.
+    pub retried: i64,
     /// The revision of the latest `env check`, which may have learnt what the provisioner has not.
     pub checked: i64,
     /// Set with any change that may leave work beyond its machines, and cleared by the
@@ -105,6 +107,7 @@ impl Environment {
             ports: Ports::default(),
             revision: 0,
             resumed: 0,
+            retried: 0,
             checked: 0,
             busy: true,
             waiting: Vec::new(),

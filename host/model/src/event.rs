@@ -37,6 +37,9 @@ pub enum EventKind {
     Stray,
     Orphan,
     Ports,
+    Pool,
+    Agent,
+    Held,
     Environment,
 }
 

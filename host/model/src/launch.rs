@@ -42,6 +42,10 @@ pub struct Launch {
     /// While open: every instance that has come of it, so that none is bound twice.
     pub claimed: BTreeSet<String>,
     pub waiting: Option<Reason>,
+    /// The hash of the secret that its instances check in with.
+    pub check_in: Option<String>,
+    /// It is for spot capacity, and its machines would take on-demand instead.
+    pub may_fall_back: bool,
 }
 
 impl Launch {
@@ -59,6 +63,8 @@ impl Launch {
             open: true,
             claimed: BTreeSet::new(),
             waiting: None,
+            check_in: None,
+            may_fall_back: false,
         }
     }
 

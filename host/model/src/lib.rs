@@ -1,5 +1,6 @@
 //! Hostler's vocabulary and rules. Nothing here does I/O.
 
+pub mod agent;
 pub mod api;
 pub mod catalog;
 pub mod census;
@@ -13,9 +14,11 @@ pub mod launch;
 pub mod ledger;
 pub mod machine;
 pub mod manifest;
+pub mod pool;
 pub mod ports;
 pub mod provider;
 pub mod size;
+pub mod span;
 pub mod spec;
 pub mod state;
 pub mod stray;

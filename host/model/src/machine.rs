@@ -4,8 +4,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::agent::Agent;
 use crate::catalog::Hardware;
 use crate::ids::MachineId;
+use crate::pool;
 use crate::provider::{Address, Scope};
 
 #[derive(
@@ -138,8 +140,9 @@ pub struct Bound {
     pub groups: Vec<String>,
     /// A list has shown it, so its absence from one means something.
     pub listed: bool,
-    /// It has run, so it stays this machine's instance for ever.
-    pub ran: bool,
+    /// Once it has run, it stays this machine's instance for ever.
+    pub running_since: Option<Timestamp>,
+    pub spot: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -175,9 +178,25 @@ pub struct Machine {
     /// It is to have a public address that the cloud gives only after the start.
     #[serde(default, skip_serializing_if = "is_default")]
     pub assign_address: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub member: Option<Membership>,
+    /// Set where it has to check in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: Option<Agent>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held_until: Option<Timestamp>,
     /// The environment's revision when an order last changed it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ordered: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    pub pool: String,
+    /// The id of the pool's spec when the machine was added.
+    pub template: String,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -209,8 +228,41 @@ impl Machine {
             port_group: None,
             regroup: false,
             assign_address: false,
+            member: None,
+            agent: None,
+            expires_at: None,
+            held_until: None,
             ordered: 0,
         }
+    }
+
+    pub fn pool(&self) -> Option<&str> {
+        self.member.as_ref().map(|member| member.pool.as_str())
+    }
+
+    /// The names of its firewall groups, beside the environment's.
+    pub fn groups(&self) -> Vec<String> {
+        self.pool().map(pool::group).into_iter().chain(self.port_group.clone()).collect()
+    }
+
+    /// It runs, and has yet to check in.
+    pub fn awaits_agent(&self) -> bool {
+        self.phase == Phase::Running
+            && self.agent.as_ref().is_some_and(|agent| agent.token.is_none())
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.phase == Phase::Running && !self.awaits_agent()
+    }
+
+    pub fn is_held(&self, now: Timestamp) -> bool {
+        self.held_until > Some(now)
+    }
+
+    /// When its time is up. A hold puts that off.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        let at = self.expires_at.filter(|_| self.phase.life() == Life::Alive)?;
+        self.held_until.max(Some(at))
     }
 
     pub fn chore(&self) -> Option<Chore> {
@@ -231,6 +283,6 @@ impl Machine {
     /// Takes it back to where it waits for a launch, or for `machine retry`.
     pub fn unplace(&mut self, phase: Phase) {
         (self.phase, self.zone, self.launch, self.instance) = (phase, None, None, None);
-        self.regroup = false;
+        (self.regroup, self.agent) = (false, None);
     }
 }

@@ -10,6 +10,31 @@ use crate::ports::Ports;
 use crate::text::digest;
 use crate::user_data::UserData;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Spot {
+    #[default]
+    No,
+    /// On demand where there is no spot capacity.
+    Prefer,
+    Only,
+}
+
+impl std::str::FromStr for Spot {
+    type Err = crate::Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_lowercase().as_str() {
+            "no" | "false" => Ok(Self::No),
+            "prefer" => Ok(Self::Prefer),
+            "only" => Ok(Self::Only),
+            _ => Err(crate::invalid!(
+                r#"`{text}` is no choice of spot; write "only", "prefer" or "no""#
+            )),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spec {
@@ -17,7 +42,9 @@ pub struct Spec {
     pub label: String,
     pub image: String,
     pub constraints: Constraints,
-    pub spot: bool,
+    pub spot: Spot,
+    /// Machines are spread over zones within their pool.
+    pub pool: Option<String>,
     pub user_data: UserData,
     pub ssh_keys: Vec<String>,
     pub tags: BTreeMap<String, String>,

@@ -29,7 +29,9 @@ pub enum Fate {
     Release,
     /// Released. The record stays, in case a list shows it with the mark again.
     Kept,
-    /// Its nonce is unknown here. Only `orphan stop` stops it.
+    /// It vanished, and its machine was replaced. If it returns, it is an orphan.
+    Replaced,
+    /// Its nonce is unknown here, or it has returned. Only `orphan stop` stops it.
     Orphan,
 }
 

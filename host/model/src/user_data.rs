@@ -54,25 +54,31 @@ impl UserData {
         Ok(Self(if unix { text.replace("\r\n", "\n").into() } else { text.into() }))
     }
 
-    /// The same data, which also authorizes these SSH keys for the image's default user.
-    pub fn with_ssh_keys(&self, keys: &[String]) -> Result<Self, Invalid> {
-        if keys.is_empty() {
+    /// The same data, which also authorizes these SSH keys for the image's default user, and runs
+    /// the script after the user's own.
+    pub fn with(&self, keys: &[String], script: Option<&str>) -> Result<Self, Invalid> {
+        if keys.is_empty() && script.is_none() {
             return Ok(self.clone());
         }
-        // JSON is YAML, and keeps a key's comment from being read as anything else.
-        let ours = format!("#cloud-config\nssh_authorized_keys: {}\n", serde_json::json!(keys));
-        if self.0.is_empty() {
-            return Ok(Self(ours.into()));
+        let mut parts = Vec::from_iter((!self.0.is_empty()).then(|| self.as_part()).transpose()?);
+        if !keys.is_empty() {
+            // JSON is YAML, and keeps a key's comment from being read as anything else.
+            let config =
+                format!("#cloud-config\nssh_authorized_keys: {}\n", serde_json::json!(keys));
+            parts.push(part(
+                &format!("Content-Type: text/cloud-config\nMerge-Type: {MERGE_TYPE}"),
+                config.as_bytes(),
+            ));
         }
-        let headers = format!("Content-Type: text/cloud-config\nMerge-Type: {MERGE_TYPE}");
-        let (theirs, ours) = (self.as_part()?, part(&headers, ours.as_bytes()));
-        // A text cannot hold its own digest, so this boundary is in neither part.
-        let boundary = digest(format!("{theirs}{ours}"));
-        let whole = format!(
-            "Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n\
-             --{boundary}\n{theirs}\n--{boundary}\n{ours}\n--{boundary}--\n"
-        );
-        Ok(Self(whole.into()))
+        // Scripts run in the order of their names.
+        let last = "Content-Type: text/x-shellscript\nContent-Disposition: attachment; filename=\"zz-hostler\"";
+        parts.extend(script.map(|script| part(last, script.as_bytes())));
+        // A text cannot hold its own digest, so this boundary is in no part.
+        let boundary = digest(parts.concat());
+        let parts: String = parts.iter().map(|part| format!("--{boundary}\n{part}\n")).collect();
+        let head =
+            format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0");
+        Ok(Self(format!("{head}\n\n{parts}--{boundary}--\n").into()))
     }
 
     fn as_part(&self) -> Result<String, Invalid> {
@@ -89,7 +95,7 @@ impl UserData {
             return Ok(text.into_owned());
         }
         Err(invalid!(
-            "SSH keys travel in cloud-init's user data, and this user data is not for cloud-init: \
+            "SSH keys and the check-in travel in cloud-init's user data, and this user data is not for cloud-init: \
              it should start with `#cloud-config` or `#!`"
         ))
     }
@@ -142,14 +148,14 @@ mod tests {
     #[test]
     fn data_is_untouched_without_keys_and_comes_first_with_them() {
         let script = UserData(b"#!/bin/sh\necho hi\n".into());
-        assert_eq!(script.with_ssh_keys(&[]).unwrap(), script);
-        let merged = String::from_utf8(script.with_ssh_keys(&[KEY.into()]).unwrap().0).unwrap();
+        assert_eq!(script.with(&[], None).unwrap(), script);
+        let merged = String::from_utf8(script.with(&[KEY.into()], None).unwrap().0).unwrap();
         assert!(merged.find("echo hi").unwrap() < merged.find(KEY).unwrap());
     }
 
     #[test]
     fn keys_are_not_added_to_data_for_another_system() {
-        assert!(UserData(br#"{"ignition": {}}"#.into()).with_ssh_keys(&[KEY.into()]).is_err());
+        assert!(UserData(br#"{"ignition": {}}"#.into()).with(&[KEY.into()], None).is_err());
     }
 
     #[test]

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hostler_model::deployment::Configured;
-use hostler_model::provider::Provider;
+use hostler_model::provider::{CloudResult, Provider};
 use hostler_store::Store;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -27,6 +27,17 @@ pub use check::check;
 pub struct Assignment {
     pub configured: Arc<Configured>,
     pub provider: Arc<dyn Provider>,
+}
+
+impl Assignment {
+    /// Looks an image up outside the environment's loop.
+    pub async fn find_image(&self, image: &str, arch: &str) -> CloudResult<String> {
+        self.cloud().find_image(image, arch).await
+    }
+
+    fn cloud(&self) -> cloud::Cloud {
+        cloud::Cloud::new(self.provider.clone(), self.configured.config.call_timeout)
+    }
 }
 
 /// Runs one loop for each environment, so that a sick one holds up no other.

@@ -1,13 +1,17 @@
 //! The HTTP API. It reads the store and commits orders to it, and never calls a cloud itself.
 
+mod agents;
+mod apply;
 mod environments;
 mod events;
 mod machines;
 mod orphans;
+mod pools;
 mod ports;
 mod problem;
 mod reasons;
 mod status;
+mod targets;
 mod views;
 mod wait;
 
@@ -15,7 +19,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -23,6 +27,7 @@ use axum::{Json, Router};
 use hostler_model::api::{Finding, Problem, ProviderView};
 use hostler_model::deployment::Deployment;
 use hostler_model::machine::Status;
+use hostler_model::provider::{CloudResult, Scope};
 use hostler_model::spec::Spec;
 use hostler_store::Store;
 use subtle::ConstantTimeEq;
@@ -34,13 +39,16 @@ use utoipa_axum::routes;
 
 use problem::Refusal;
 
-const MAX_BODY_BYTES: usize = 4 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
+/// Anyone with a machine can reach its routes.
+const MAX_AGENT_BODY_BYTES: usize = 64 << 10;
 
 /// What the API needs from the process that it runs in.
 #[async_trait]
 pub trait Host: Send + Sync {
     /// What is in force, with any edit that was saved before the call.
     async fn deployment(&self) -> Arc<Deployment>;
+    async fn find_image(&self, environment: &str, image: &str, arch: &str) -> CloudResult<String>;
     async fn providers(&self) -> Vec<ProviderView>;
     async fn check(&self, environment: &str, spec: &Spec) -> hostler_store::Result<Vec<Finding>>;
 }
@@ -57,7 +65,7 @@ pub struct Api {
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Hostler", description = "Keeps the machines you ask for running in your clouds."),
-    components(schemas(Problem, Status)),
+    components(schemas(Problem, Scope, Status)),
     security(("token" = []))
 )]
 struct Document;
@@ -80,9 +88,26 @@ pub fn router(api: Api) -> Router {
         .routes(routes!(environments::destroy))
         .routes(routes!(orphans::list))
         .routes(routes!(orphans::stop))
+        .routes(routes!(machines::replace))
+        .routes(routes!(machines::hold))
+        .routes(routes!(apply::apply))
+        .routes(routes!(pools::list))
+        .routes(routes!(pools::show))
+        .routes(routes!(pools::scale))
+        .routes(routes!(pools::roll))
+        .routes(routes!(pools::remove))
+        .routes(routes!(targets::list))
         .split_for_parts();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let (for_machines, their_document) = OpenApiRouter::new()
+        .routes(routes!(agents::check_in))
+        .routes(routes!(agents::report))
+        .routes(routes!(agents::heartbeat))
+        .routes(routes!(agents::hold))
+        .routes(routes!(agents::remove))
+        .split_for_parts();
+    document.merge(their_document);
+    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", scheme);
     router
         .route("/v1/openapi.json", get(async move || Json(document)))
         .fallback(async || {
@@ -93,14 +118,19 @@ pub fn router(api: Api) -> Router {
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(api.clone(), authenticate))
+        .merge(for_machines.layer(DefaultBodyLimit::max(MAX_AGENT_BODY_BYTES)))
         .with_state(api)
 }
 
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
 async fn authenticate(State(api): State<Api>, request: Request, next: Next) -> Response {
-    let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let token = given.and_then(|value| value.split_once(' '));
-    let token = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    if token.is_some_and(|(_, token)| token.trim().as_bytes().ct_eq(api.token.as_bytes()).into()) {
+    if bearer(request.headers())
+        .is_some_and(|token| token.as_bytes().ct_eq(api.token.as_bytes()).into())
+    {
         return next.run(request).await;
     }
     let cause =

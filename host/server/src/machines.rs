@@ -3,9 +3,10 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::extract::{Path, State};
 use hostler_model::api::{
-    Accepted, AddMachines, MAX_MACHINES, MachineDetail, MachinePage, MachineQuery, Problem,
-    RemoveMachines, RetryMachines,
+    Accepted, AddMachines, HoldMachines, MAX_MACHINES, MachineDetail, MachinePage, MachineQuery,
+    Problem, RemoveMachines, RetryMachines,
 };
+use hostler_model::catalog::Catalog;
 use hostler_model::deployment::Configured;
 use hostler_model::environment::Health;
 use hostler_model::ids::{MachineId, MachineIds, machine_name};
@@ -85,20 +86,22 @@ pub async fn accepted<'a>(
     Ok(Accepted { count: machines.len(), machines, notes })
 }
 
+#[derive(Default)]
+struct Manner {
+    dry_run: bool,
+    shrink: bool,
+}
+
 async fn change(
     api: &Api,
     selection: &Selection,
-    dry_run: bool,
+    Manner { dry_run, shrink }: Manner,
     change: impl Fn(&mut Ledger, MachineId) -> Result<(), hostler_model::Invalid>,
 ) -> Reply<Accepted> {
-    // Each environment has its own transaction, so with several, all are tried before any commits.
-    if dry_run || selection.len() > 1 {
-        for (environment, ids) in selection {
-            drop(api.store.change_machines(environment, ids, &change).await?);
-        }
-    }
-    for (environment, ids) in selection.iter().filter(|_| !dry_run) {
-        api.store.change_machines(environment, ids, &change).await?.commit().await?;
+    if let Some(order) =
+        api.store.change_machines(selection, shrink, change).await?.filter(|_| !dry_run)
+    {
+        order.commit().await?;
     }
     let ids = selection.values().flatten().copied().collect();
     Ok(Json(accepted(api, ids, selection.keys()).await?))
@@ -111,10 +114,10 @@ pub async fn list(
     State(api): State<Api>,
     Parameters(query): Parameters<MachineQuery>,
 ) -> Reply<MachinePage> {
-    if let Some(name) = &query.environment {
-        api.host.deployment().await.environment(Some(name))?;
-    }
-    Ok(Json(views::machine_page(&mut api.store.read().await?, &query).await?))
+    let mut snapshot = api.store.read().await?;
+    views::check_scope(&api, &mut snapshot, query.environment.as_deref(), query.pool.as_deref())
+        .await?;
+    Ok(Json(views::machine_page(&mut snapshot, &query).await?))
 }
 
 /// One machine, with what was asked of it.
@@ -122,13 +125,28 @@ pub async fn list(
     params(("machine" = String, Path, description = "An id or a name")),
     responses((status = OK, body = MachineDetail), (status = "default", body = Problem)))]
 pub async fn show(State(api): State<Api>, Path(word): Path<String>) -> Reply<MachineDetail> {
+    let deployment = api.host.deployment().await;
     let mut snapshot = api.store.read().await?;
     let machine = find(&mut snapshot, &word).await?;
+    let manages_ports =
+        deployment.environments.get(&machine.environment).is_some_and(|one| one.manages_ports());
+    let ssh_host_keys =
+        machine.agent.clone().and_then(|agent| agent.report.ssh_host_keys).unwrap_or_default();
     let spec = snapshot.spec(&machine.environment, &machine.spec).await?;
     let nonce = machine.instance.as_ref().map(|one| one.nonce.clone()).or(machine.launch.clone());
     let machine = views::machines(&mut snapshot, vec![machine]).await?.remove(0);
-    let Spec { image, constraints, spot, tags, options, ports, .. } = spec;
-    Ok(Json(MachineDetail { machine, nonce, image, constraints, spot, tags, options, ports }))
+    let Spec { image, constraints, tags, options, ports, .. } = spec;
+    Ok(Json(MachineDetail {
+        machine,
+        nonce,
+        image,
+        constraints,
+        ssh_host_keys,
+        manages_ports,
+        tags,
+        options,
+        ports,
+    }))
 }
 
 /// Adds machines. They are on record when this answers, and start in their own time.
@@ -147,8 +165,10 @@ pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Re
     }
     let spec = configured.spec(&request)?;
     let live = check_fit(&api, configured, &spec).await?;
-    let (ids, new) =
-        api.store.add_machines(&configured.name, &spec, count, name.as_deref()).await?;
+    let (ids, new) = api
+        .store
+        .add_machines(&configured.name, &spec, count, name.as_deref(), request.ttl)
+        .await?;
     let mut accepted = accepted(&api, ids, [&configured.name]).await?;
     let stale =
         |error| format!("the last good configuration was used, since the file is refused: {error}");
@@ -171,16 +191,21 @@ pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Re
 /// Refuses constraints that the catalog cannot meet, and gives the number of machines so far.
 /// Where the catalog is not in yet, the provisioner finds out instead.
 async fn check_fit(api: &Api, configured: &Configured, spec: &Spec) -> Result<u64, Refusal> {
-    let mut snapshot = api.store.read().await?;
-    let stored = snapshot.catalog(&configured.name).await?;
-    let account = snapshot.environment(&configured.name).await?.identity;
-    if let Some(stored) = stored.filter(|one| one.is_for(configured, account.as_deref())) {
+    if let Some(catalog) = catalog(api, configured).await? {
         let hint = |cause| {
             invalid!("{cause} (if the cloud has just changed, `hostler env check` rereads it)")
         };
-        stored.catalog.candidates(&spec.constraints).map_err(hint)?;
+        catalog.candidates(&spec.constraints).map_err(hint)?;
     }
-    Ok(snapshot.census(&configured.name).await?.count(|slot| !slot.phase.is_stuck()))
+    Ok(api.store.read().await?.census(&configured.name).await?.count(|slot| !slot.phase.is_stuck()))
+}
+
+/// None until the provisioner has stored one for this configuration.
+pub async fn catalog(api: &Api, configured: &Configured) -> Result<Option<Catalog>, Refusal> {
+    let mut snapshot = api.store.read().await?;
+    let account = snapshot.environment(&configured.name).await?.identity;
+    let stored = snapshot.catalog(&configured.name).await?;
+    Ok(stored.filter(|one| one.is_for(configured, account.as_deref())).map(|one| one.catalog))
 }
 
 /// Removes machines. If one cannot be removed, none is.
@@ -195,7 +220,13 @@ pub async fn remove(
         return Err(invalid!("name at least one machine").into());
     }
     let removal = Removal { keep_instance: request.keep_instance, force: request.force };
-    change(&api, &selection, request.dry_run, |ledger, id| ledger.remove(id, removal)).await
+    change(
+        &api,
+        &selection,
+        Manner { dry_run: request.dry_run, shrink: request.shrink },
+        |ledger, id| ledger.remove(id, removal),
+    )
+    .await
 }
 
 /// Tries machines again that the cloud refused.
@@ -211,5 +242,23 @@ pub async fn retry(State(api): State<Api>, Body(request): Body<RetryMachines>) -
         }
     }
     drop(snapshot);
-    change(&api, &selection, false, Ledger::retry).await
+    change(&api, &selection, Manner::default(), Ledger::retry).await
+}
+
+/// Removes a machine, and adds one with its name, zone and ports. The answer has the new id.
+#[utoipa::path(post, path = "/v1/machines/{machine}/replace", operation_id = "replace_machine",
+    params(("machine" = String, Path, description = "An id or a name")),
+    responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
+pub async fn replace(State(api): State<Api>, Path(word): Path<String>) -> Reply<Accepted> {
+    let old = find(&mut api.store.read().await?, &word).await?;
+    let new = api.store.replace_machine(&old.environment, old.id).await?;
+    Ok(Json(accepted(&api, new, [&old.environment]).await?))
+}
+
+/// Holds machines, or releases them.
+#[utoipa::path(post, path = "/v1/holds", operation_id = "hold_machines", request_body = HoldMachines,
+    responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
+pub async fn hold(State(api): State<Api>, Body(request): Body<HoldMachines>) -> Reply<Accepted> {
+    let selection = select(&mut api.store.read().await?, &request.machines).await?;
+    change(&api, &selection, Manner::default(), |ledger, id| ledger.hold(id, &request.hold)).await
 }

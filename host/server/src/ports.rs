@@ -4,11 +4,12 @@ use hostler_model::api::{ChangePorts, PortsChanged, PortsQuery, PortsView, Probl
 use hostler_model::ids::MachineIds;
 use hostler_model::invalid;
 use hostler_model::ports::Ports;
+use hostler_store::PortScope;
 
 use crate::problem::{Body, Parameters, Reply};
 use crate::{Api, machines};
 
-/// What is asked to be open. For a machine, that is its own ports and its environment's.
+/// What is asked to be open. For a machine, that is its own ports, its pool's and its environment's.
 #[utoipa::path(get, path = "/v1/ports", operation_id = "list_ports", params(PortsQuery),
     responses((status = OK, body = Vec<PortsView>), (status = "default", body = Problem)))]
 pub async fn list(
@@ -30,19 +31,22 @@ pub async fn list(
             }
             None => snapshot.machine_ports(name).await?,
         };
-        let own = own.into_iter().map(|(rules, ids)| (rules, Some(ids.into_iter().collect())));
-        let all = [(snapshot.environment(name).await?.ports, None)].into_iter().chain(own);
-        let open = all.filter(|(rules, _)| !rules.is_empty());
-        views.extend(open.map(|(rules, machines)| PortsView {
-            environment: name.clone(),
-            machines,
-            rules,
-        }));
+        let view =
+            |pool, machines, rules| PortsView { environment: name.clone(), pool, machines, rules };
+        views.push(view(None, None, snapshot.environment(name).await?.ports));
+        let pools = snapshot.pool_ports(name).await?.into_iter();
+        let pools =
+            pools.filter(|(pool, _)| machine.as_ref().is_none_or(|one| one.pool() == Some(pool)));
+        views.extend(pools.map(|(pool, rules)| view(Some(pool), None, rules)));
+        views.extend(
+            own.into_iter().map(|(rules, ids)| view(None, Some(ids.into_iter().collect()), rules)),
+        );
     }
+    views.retain(|view| !view.rules.is_empty());
     Ok(Json(views))
 }
 
-/// Closes and opens ports, on one machine or on every machine of an environment.
+/// Closes and opens ports, on one machine or on every machine of a pool or an environment.
 #[utoipa::path(post, path = "/v1/ports", operation_id = "change_ports", request_body = ChangePorts,
     responses((status = OK, body = PortsChanged), (status = "default", body = Problem)))]
 pub async fn change(
@@ -50,14 +54,24 @@ pub async fn change(
     Body(request): Body<ChangePorts>,
 ) -> Reply<PortsChanged> {
     let deployment = api.host.deployment().await;
-    let (environment, machine) = match (&request.machine, &request.environment) {
-        (None, Some(name)) => (name.clone(), None),
-        (Some(word), None) => {
-            let machine = machines::find(&mut api.store.read().await?, word).await?;
-            (machine.environment, Some(machine.id))
-        }
-        _ => return Err(invalid!("name either a machine or an environment").into()),
-    };
+    let (environment, scope, own_pool) =
+        match (&request.machine, &request.pool, &request.environment) {
+            (None, None, Some(name)) => (name.clone(), PortScope::Environment, None),
+            (None, Some(name), None) => (
+                api.store.read().await?.known_pool(name).await?.environment,
+                PortScope::Pool(name),
+                None,
+            ),
+            (Some(word), None, None) => {
+                let machine = machines::find(&mut api.store.read().await?, word).await?;
+                (
+                    machine.environment,
+                    PortScope::Machine(machine.id),
+                    machine.member.map(|member| member.pool),
+                )
+            }
+            _ => return Err(invalid!("name one of a machine, a pool and an environment").into()),
+        };
     let configured = deployment.environment(Some(&environment))?;
     configured.check_manages_ports()?;
     let mut notes = machines::accepted(&api, MachineIds::default(), [&environment]).await?.notes;
@@ -67,22 +81,35 @@ pub async fn change(
         request.close.iter().try_for_each(|closing| ports.close(closing))?;
         request.open.iter().try_for_each(|opening| ports.open(opening))
     };
-    let rules = api.store.change_ports(&environment, machine, change).await?;
+    let rules = api.store.change_ports(&environment, scope, change).await?;
 
     let mut snapshot = api.store.read().await?;
-    let (others, whose) = match machine {
-        Some(_) => {
-            (vec![snapshot.environment(&environment).await?.ports], "the environment's ports")
-        }
-        None => (snapshot.port_sets(&environment).await?, "the own ports of some machines"),
-    };
-    for closing in &request.close {
-        if others.iter().any(|ports| ports.letting_in(closing).next().is_some()) {
-            notes.push(format!(
-                "{closing} stays open through {whose}; `hostler port list` shows them"
-            ));
-        }
+    let mut others = Vec::new();
+    if !matches!(scope, PortScope::Environment) {
+        others.push((
+            snapshot.environment(&environment).await?.ports,
+            "the environment's ports".into(),
+        ));
     }
-    let machines = machine.map(|id| MachineIds::from_iter([id]));
-    Ok(Json(PortsChanged { ports: PortsView { environment, machines, rules }, notes }))
+    let reaches =
+        |pool: &String| matches!(scope, PortScope::Environment) || own_pool.as_ref() == Some(pool);
+    let pools =
+        snapshot.pool_ports(&environment).await?.into_iter().filter(|(pool, _)| reaches(pool));
+    others.extend(pools.map(|(pool, ports)| (ports, format!("the ports of pool {pool}"))));
+    if !matches!(scope, PortScope::Machine(_)) {
+        let own = snapshot.port_sets(&environment).await?.into_iter();
+        others.extend(own.map(|ports| (ports, "the own ports of some machines".into())));
+    }
+    for closing in &request.close {
+        let through = others.iter().find(|(ports, _)| ports.letting_in(closing).next().is_some());
+        notes.extend(through.map(|(_, whose)| {
+            format!("{closing} stays open through {whose}; `hostler port list` shows them")
+        }));
+    }
+    let machines =
+        if let PortScope::Machine(id) = scope { Some(MachineIds::from_iter([id])) } else { None };
+    Ok(Json(PortsChanged {
+        ports: PortsView { environment, pool: request.pool.clone(), machines, rules },
+        notes,
+    }))
 }

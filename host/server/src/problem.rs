@@ -9,16 +9,17 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use hostler_model::Invalid;
 use hostler_model::api::Problem;
+use hostler_model::config::Mistake;
 use hostler_model::text::plain;
 use serde::de::DeserializeOwned;
 
-pub struct Refusal(StatusCode, String);
+pub struct Refusal(StatusCode, Problem);
 
 pub type Reply<T> = Result<Json<T>, Refusal>;
 
 impl Refusal {
     pub fn new(status: StatusCode, cause: impl Display) -> Self {
-        Self(status, plain(&cause.to_string(), 2000))
+        Self(status, Problem { error: plain(&cause.to_string(), 2000), at: Vec::new() })
     }
 
     pub fn not_found(cause: impl Display) -> Self {
@@ -28,13 +29,21 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.0, Json(Problem { error: self.1 })).into_response()
+        (self.0, Json(self.1)).into_response()
     }
 }
 
 impl From<Invalid> for Refusal {
     fn from(cause: Invalid) -> Self {
         Self::new(StatusCode::BAD_REQUEST, cause)
+    }
+}
+
+impl From<Mistake> for Refusal {
+    fn from(Mistake { keys, cause }: Mistake) -> Self {
+        let mut refusal = Self::new(StatusCode::BAD_REQUEST, cause);
+        refusal.1.at = keys;
+        refusal
     }
 }
 

@@ -21,6 +21,7 @@ pub async fn status(
     Ok(Json(StatusView {
         config_error: deployment.config_error.clone(),
         environments,
+        pools: crate::pools::views(&mut snapshot, query.environment.as_deref()).await?,
         provider_errors: deployment.provider_errors.clone(),
         page: views::machine_page(&mut snapshot, &query).await?,
     }))

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use hostler_model::api::{EnvironmentView, MAX_PAGE, MachinePage, MachineQuery, MachineView};
+use hostler_model::api::{
+    AgentView, EnvironmentView, MAX_PAGE, MachinePage, MachineQuery, MachineView,
+};
 use hostler_model::environment::Reason;
 use hostler_model::invalid;
 use hostler_model::machine::{Machine, Phase};
@@ -10,7 +12,7 @@ use hostler_store::{MachineFilter, Result, Snapshot};
 use strum::VariantArray;
 
 use crate::problem::Refusal;
-use crate::reasons;
+use crate::{Api, reasons};
 
 const ORPHANS_SHOWN: usize = 1000;
 
@@ -42,6 +44,7 @@ impl Waits {
 
 pub async fn machines(snapshot: &mut Snapshot, machines: Vec<Machine>) -> Result<Vec<MachineView>> {
     let (mut waits, mut views) = (HashMap::new(), Vec::with_capacity(machines.len()));
+    let now = jiff::Timestamp::now();
     for machine in machines {
         let waiting = !machine.phase.is_settled() && machine.message.is_none();
         if waiting && !waits.contains_key(&machine.environment) {
@@ -55,7 +58,16 @@ pub async fn machines(snapshot: &mut Snapshot, machines: Vec<Machine>) -> Result
         let instance = machine.instance.as_ref();
         views.push(MachineView {
             id: machine.id,
-            pool: None,
+            pool: machine.pool().map(String::from),
+            spot: instance.is_some_and(|one| one.spot),
+            expires_at: machine.expires_at,
+            held_until: machine.held_until.filter(|until| *until > now),
+            agent: machine.agent.map(|agent| AgentView {
+                state: agent.state(now),
+                heartbeat: agent.heartbeat,
+                status: agent.report.status,
+                version: agent.report.version,
+            }),
             life: machine.phase.life(),
             status: machine.phase.status(),
             until: reason.and_then(|reason| reason.until),
@@ -74,6 +86,22 @@ pub async fn machines(snapshot: &mut Snapshot, machines: Vec<Machine>) -> Result
     Ok(views)
 }
 
+/// A filter that names nothing is a mistake, and not an empty list.
+pub async fn check_scope(
+    api: &Api,
+    snapshot: &mut Snapshot,
+    environment: Option<&str>,
+    pool: Option<&str>,
+) -> std::result::Result<(), Refusal> {
+    if environment.is_some() {
+        api.host.deployment().await.environment(environment)?;
+    }
+    if let Some(name) = pool {
+        snapshot.known_pool(name).await?;
+    }
+    Ok(())
+}
+
 pub fn page_size(asked: Option<u32>, default: u32) -> std::result::Result<usize, Refusal> {
     match asked.unwrap_or(default) {
         size @ 0..=MAX_PAGE => Ok(size as usize),
@@ -90,6 +118,7 @@ pub async fn machine_page(
     let filter = MachineFilter {
         environment: query.environment.as_deref(),
         phases: &phases.copied().collect::<Vec<_>>(),
+        pool: query.pool.as_deref(),
         after: query.after,
         through: None,
     };

@@ -6,9 +6,10 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use hostler_model::api::{Obstacle, Problem, Progress, WaitFor};
+use hostler_model::census::Slot;
 use hostler_model::environment::{EnvironmentState, Reason};
 use hostler_model::ids::MachineIds;
-use hostler_model::machine::Phase;
+use hostler_model::pool::PoolState;
 use hostler_store::{Result, Snapshot};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -51,10 +52,19 @@ pub async fn wait(State(api): State<Api>, Body(request): Body<WaitFor>) -> Reply
     let mut last = false;
     loop {
         let (began, mut snapshot) = (Instant::now(), api.store.read().await?);
-        let (mut progress, concerned) = match &request.machines {
-            Some(ids) => of_machines(&mut snapshot, ids).await?,
-            None => of_environments(&mut snapshot, &names).await?,
+        let mut tally = Tally {
+            progress: Progress::default(),
+            concerned: BTreeSet::new(),
+            ready: request.ready,
+            working: false,
         };
+        match (&request.machines, &request.pools) {
+            (Some(ids), _) => tally.machines(&mut snapshot, ids).await?,
+            (None, Some(pools)) => tally.pools(&mut snapshot, &names, pools).await?,
+            (None, None) => tally.environments(&mut snapshot, &names).await?,
+        }
+        let Tally { mut progress, concerned, working, .. } = tally;
+        progress.settled = !working;
         // With no configuration in force, nothing is being done about anything.
         let stalled =
             deployment.config_error.as_ref().filter(|_| deployment.environments.is_empty());
@@ -78,49 +88,114 @@ pub async fn wait(State(api): State<Api>, Body(request): Body<WaitFor>) -> Reply
     }
 }
 
-fn count(progress: &mut Progress, phase: Phase, has_work: bool, machines: u64) {
-    *progress.counts.entry(phase.status()).or_default() += machines;
-    progress.unsettled += if has_work || !phase.is_settled() { machines } else { 0 };
-    progress.stuck += if phase.is_stuck() { machines } else { 0 };
+struct Tally {
+    progress: Progress,
+    /// The environments that have something left to do or to tell.
+    concerned: BTreeSet<String>,
+    /// Machines have to check in, too.
+    ready: bool,
+    working: bool,
 }
 
-/// Also gives the environments that have something left to do or to tell.
-async fn of_machines(
-    snapshot: &mut Snapshot,
-    ids: &MachineIds,
-) -> Result<(Progress, BTreeSet<String>)> {
-    let (mut progress, mut concerned) = (Progress::default(), BTreeSet::new());
-    for range in ids.ranges() {
-        for (environment, phase, has_work, machines) in snapshot.count_range(range).await? {
-            count(&mut progress, phase, has_work, machines);
-            if has_work || !phase.is_settled() || phase.is_stuck() {
-                concerned.insert(environment);
+impl Tally {
+    fn note(&mut self, environment: &str, working: bool, worth_telling: bool) {
+        self.working |= working;
+        if working || worth_telling {
+            self.concerned.insert(environment.into());
+        }
+    }
+
+    fn count(&mut self, environment: &str, slot: &Slot, machines: u64) {
+        let working = !slot.is_settled() || (self.ready && slot.awaits_agent);
+        *self.progress.counts.entry(slot.phase.status()).or_default() += machines;
+        self.progress.unsettled += if working { machines } else { 0 };
+        self.progress.stuck += if slot.phase.is_stuck() { machines } else { 0 };
+        self.note(environment, working, slot.phase.is_stuck());
+        if self.ready && slot.awaits_agent {
+            let reason = Reason::open_ended("waiting for the check-in");
+            match self
+                .progress
+                .reasons
+                .iter_mut()
+                .find(|one| one.environment == environment && one.reason == reason)
+            {
+                Some(same) => same.machines += machines,
+                None => self.progress.reasons.push(Obstacle {
+                    environment: environment.into(),
+                    machines,
+                    reason,
+                }),
             }
         }
     }
-    progress.settled = progress.unsettled == 0;
-    Ok((progress, concerned))
-}
 
-async fn of_environments(
-    snapshot: &mut Snapshot,
-    names: &BTreeSet<String>,
-) -> Result<(Progress, BTreeSet<String>)> {
-    let (mut progress, mut concerned) =
-        (Progress { settled: true, ..Progress::default() }, BTreeSet::new());
-    for name in names {
-        let census = snapshot.census(name).await?;
-        for (slot, machines) in &census.machines {
-            count(&mut progress, slot.phase, slot.has_chore, *machines);
+    async fn restless_pools(
+        &mut self,
+        snapshot: &mut Snapshot,
+        environment: &str,
+        wanted: impl Fn(&String) -> bool,
+    ) -> Result<()> {
+        for (pool, changed) in snapshot
+            .restless_pools(environment)
+            .await?
+            .into_iter()
+            .filter(|(pool, _)| wanted(&pool.name))
+        {
+            let paused = pool.state == PoolState::Paused;
+            self.progress.paused_pools += u64::from(paused);
+            self.note(environment, changed || !paused, true);
+            let name = |reason: Reason| Reason {
+                message: format!("pool {}: {}", pool.name, reason.message),
+                ..reason
+            };
+            let obstacle =
+                |reason| Obstacle { environment: environment.into(), machines: 0, reason };
+            self.progress.reasons.extend(pool.reason.clone().map(name).map(obstacle));
         }
-        let working = census.count(|slot| !slot.is_settled()) + census.leaving() > 0
-            || snapshot.environment(name).await?.busy;
-        progress.settled &= !working;
-        if working || census.count(|slot| slot.phase.is_stuck()) > 0 {
-            concerned.insert(name.clone());
-        }
+        Ok(())
     }
-    Ok((progress, concerned))
+
+    async fn machines(&mut self, snapshot: &mut Snapshot, ids: &MachineIds) -> Result<()> {
+        for range in ids.ranges() {
+            for (environment, slot, machines) in snapshot.count_range(range).await? {
+                self.count(&environment, &slot, machines);
+            }
+        }
+        Ok(())
+    }
+
+    /// A pool that does not exist has nothing left to do: it may just have been removed.
+    async fn pools(
+        &mut self,
+        snapshot: &mut Snapshot,
+        environments: &BTreeSet<String>,
+        pools: &[String],
+    ) -> Result<()> {
+        let pools: BTreeSet<_> = pools.iter().collect();
+        for environment in environments {
+            for pool in &pools {
+                for (slot, machines) in snapshot.pool_census(environment, pool).await?.machines {
+                    self.count(environment, &slot, machines);
+                }
+            }
+            self.restless_pools(snapshot, environment, |name| pools.contains(name)).await?;
+        }
+        Ok(())
+    }
+
+    async fn environments(
+        &mut self,
+        snapshot: &mut Snapshot,
+        names: &BTreeSet<String>,
+    ) -> Result<()> {
+        for name in names {
+            let census = snapshot.census(name).await?;
+            census.machines.iter().for_each(|(slot, machines)| self.count(name, slot, *machines));
+            self.note(name, census.leaving() > 0 || snapshot.environment(name).await?.busy, false);
+            self.restless_pools(snapshot, name, |_| true).await?;
+        }
+        Ok(())
+    }
 }
 
 async fn explain(

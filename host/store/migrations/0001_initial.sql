@@ -43,8 +43,14 @@ CREATE TABLE machines (
     message TEXT,
     -- While the provisioner has calls to make: the revision of the last order that changed it.
     attention BIGINT,
+    pool TEXT,
+    awaits_agent BOOLEAN NOT NULL,
+    -- In seconds since 1970.
+    expiry BIGINT,
     record TEXT NOT NULL
 );
+CREATE INDEX machines_by_pool ON machines (pool, id) WHERE pool IS NOT NULL;
+CREATE INDEX machines_by_expiry ON machines (environment, expiry) WHERE expiry IS NOT NULL;
 CREATE INDEX machines_by_environment ON machines (environment, id);
 CREATE UNIQUE INDEX machines_by_name ON machines (name) WHERE name IS NOT NULL;
 CREATE UNIQUE INDEX machines_by_instance ON machines (environment, instance) WHERE instance IS NOT NULL;
@@ -74,13 +80,33 @@ CREATE INDEX strays_orphaned ON strays (environment, id) WHERE fate = 'orphan';
 CREATE INDEX strays_by_message ON strays (environment, message) WHERE message IS NOT NULL;
 CREATE INDEX strays_needing_attention ON strays (environment, attention, id) WHERE attention IS NOT NULL;
 
+CREATE TABLE pools (
+    name TEXT PRIMARY KEY,
+    environment TEXT NOT NULL,
+    record TEXT NOT NULL
+);
+
+-- Apart from the record, which holds user data, since these are read and written far more often.
+CREATE TABLE pool_flags (
+    name TEXT PRIMARY KEY,
+    environment TEXT NOT NULL,
+    ports TEXT NOT NULL,
+    -- It or a member has changed since the provisioner last looked.
+    changed BOOLEAN NOT NULL,
+    unsteady BOOLEAN NOT NULL
+);
+CREATE INDEX pools_restless ON pool_flags (environment) WHERE changed OR unsteady;
+
 CREATE TABLE machine_counts (
     environment TEXT NOT NULL,
+    -- Empty in the rows that count the whole environment.
+    pool TEXT NOT NULL,
     zone TEXT NOT NULL,
     phase TEXT NOT NULL,
     has_chore BOOLEAN NOT NULL,
+    awaits_agent BOOLEAN NOT NULL,
     count BIGINT NOT NULL,
-    PRIMARY KEY (environment, zone, phase, has_chore)
+    PRIMARY KEY (environment, pool, zone, phase, has_chore, awaits_agent)
 );
 
 CREATE TABLE stray_counts (

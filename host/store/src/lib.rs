@@ -4,6 +4,7 @@
 //! environment and is durable once it commits.
 
 mod orders;
+mod pools;
 mod provider_state;
 mod rows;
 mod snapshot;
@@ -23,6 +24,8 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, S
 use sqlx::{Pool, Sqlite};
 use tokio::sync::{Notify, watch};
 
+pub use orders::PortScope;
+pub use pools::mark_for_removal;
 pub use snapshot::{MachineFilter, Snapshot};
 pub use transaction::Transaction;
 

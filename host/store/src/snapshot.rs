@@ -14,13 +14,16 @@ use hostler_model::ports::Ports;
 use hostler_model::spec::{Demand, Spec};
 use hostler_model::stray::Stray;
 use hostler_model::{Invalid, invalid};
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use sqlx::query::Query;
+use sqlx::query::{Query, QueryAs};
 use sqlx::sqlite::SqliteArguments;
 use sqlx::{Encode, QueryBuilder, Type, query, query_as, query_scalar};
 
 use crate::rows::{CHUNK, decode, push_list, records, word};
 use crate::{Db, PAGE, Result};
+
+type CountRow = (String, String, String, String, bool, bool, i64);
 
 pub struct Snapshot {
     pub(crate) db: sqlx::Transaction<'static, Db>,
@@ -29,6 +32,7 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Default)]
 pub struct MachineFilter<'a> {
     pub environment: Option<&'a str>,
+    pub pool: Option<&'a str>,
     /// Empty means all.
     pub phases: &'a [Phase],
     pub after: Option<MachineId>,
@@ -36,7 +40,7 @@ pub struct MachineFilter<'a> {
 }
 
 impl Snapshot {
-    async fn all<T: DeserializeOwned>(
+    pub(crate) async fn all<T: DeserializeOwned>(
         &mut self,
         query: Query<'_, Db, SqliteArguments>,
     ) -> Result<Vec<T>> {
@@ -73,15 +77,38 @@ impl Snapshot {
         Ok(self.all(select).await?.pop().ok_or_else(unknown)?)
     }
 
-    pub async fn census(&mut self, environment: &str) -> Result<Census> {
-        let mut census = Census::default();
-        let select = "SELECT zone, phase, has_chore, count FROM machine_counts \
-                      WHERE environment = $1 AND count > 0";
-        let rows: Vec<(String, String, bool, i64)> =
-            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
-        for (zone, phase, has_chore, count) in rows {
-            census.machines.insert(Slot { zone, phase: word(&phase)?, has_chore }, count as u64);
+    async fn censuses(
+        &mut self,
+        select: QueryAs<'_, Db, CountRow, SqliteArguments>,
+    ) -> Result<BTreeMap<String, Census>> {
+        let mut censuses = BTreeMap::<_, Census>::new();
+        for (_, pool, zone, phase, has_chore, awaits_agent, count) in
+            select.fetch_all(&mut *self.db).await?
+        {
+            let slot = Slot { zone, phase: word(&phase)?, has_chore, awaits_agent };
+            censuses.entry(pool).or_default().machines.insert(slot, count as u64);
         }
+        Ok(censuses)
+    }
+
+    /// By the pool's name.
+    pub async fn pool_censuses(&mut self) -> Result<BTreeMap<String, Census>> {
+        self.censuses(query_as("SELECT * FROM machine_counts WHERE pool <> '' AND count > 0")).await
+    }
+
+    pub async fn pool_census(&mut self, environment: &str, pool: &str) -> Result<Census> {
+        let select = query_as(
+            "SELECT * FROM machine_counts WHERE environment = $1 AND pool = $2 AND count > 0",
+        );
+        Ok(self
+            .censuses(select.bind(environment).bind(pool))
+            .await?
+            .remove(pool)
+            .unwrap_or_default())
+    }
+
+    pub async fn census(&mut self, environment: &str) -> Result<Census> {
+        let mut census = self.pool_census(environment, "").await?;
         let select = "SELECT fate, count FROM stray_counts WHERE environment = $1 AND count > 0";
         let rows: Vec<(String, i64)> =
             query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
@@ -91,9 +118,10 @@ impl Snapshot {
         Ok(census)
     }
 
-    /// True where no machine or open launch ties the environment to its cloud.
+    /// True where no machine, pool or open launch ties the environment to its cloud.
     pub async fn holds_nothing(&mut self, environment: &str) -> Result<bool> {
         Ok(self.census(environment).await?.total() == 0
+            && self.pool_ports(environment).await?.is_empty()
             && self.open_launches(environment).await?.is_empty())
     }
 
@@ -175,27 +203,64 @@ impl Snapshot {
         Ok(rows.into_iter().map(|(id, instance)| (MachineId(id), instance)).collect())
     }
 
-    /// Counts a range of machines by environment, phase, and whether calls are still to be made.
+    /// Counts a range of machines by environment, and not by zone.
     pub async fn count_range(
         &mut self,
         ids: &RangeInclusive<i64>,
-    ) -> Result<Vec<(String, Phase, bool, u64)>> {
-        let select = "SELECT environment, phase, attention IS NOT NULL, count(*) FROM machines \
-                      WHERE id BETWEEN $1 AND $2 GROUP BY 2, 3, 1";
-        let rows: Vec<(String, String, bool, i64)> =
+    ) -> Result<Vec<(String, Slot, u64)>> {
+        let select = "SELECT environment, phase, attention IS NOT NULL, awaits_agent, count(*) FROM machines \
+                      WHERE id BETWEEN $1 AND $2 GROUP BY 2, 3, 4, 1";
+        let rows: Vec<(String, String, bool, bool, i64)> =
             query_as(select).bind(ids.start()).bind(ids.end()).fetch_all(&mut *self.db).await?;
-        let counted = |(name, phase, busy, count): (_, String, _, i64)| {
-            Ok((name, word(&phase)?, busy, count as u64))
+        let counted = |(name, phase, has_chore, awaits_agent, count): (_, String, _, _, i64)| {
+            Ok((
+                name,
+                Slot { zone: String::new(), phase: word(&phase)?, has_chore, awaits_agent },
+                count as u64,
+            ))
         };
         rows.into_iter().map(counted).collect()
+    }
+
+    pub async fn next_expiry(&mut self, environment: &str) -> Result<Option<Timestamp>> {
+        let select =
+            "SELECT min(expiry) FROM machines WHERE environment = $1 AND expiry IS NOT NULL";
+        let second: Option<i64> =
+            query_scalar(select).bind(environment).fetch_one(&mut *self.db).await?;
+        Ok(second.map(end_of_second))
+    }
+
+    /// The longest overdue first.
+    pub async fn expired(
+        &mut self,
+        environment: &str,
+        now: Timestamp,
+    ) -> Result<Vec<(MachineId, Timestamp)>> {
+        let select = "SELECT id, expiry FROM machines WHERE environment = $1 AND expiry < $2 ORDER BY expiry";
+        let rows: Vec<(i64, i64)> = query_as(select)
+            .bind(environment)
+            .bind(now.as_second())
+            .fetch_all(&mut *self.db)
+            .await?;
+        Ok(rows.into_iter().map(|(id, second)| (MachineId(id), end_of_second(second))).collect())
     }
 
     fn select_machines(columns: &'static str, filter: &MachineFilter<'_>) -> QueryBuilder<Db> {
         let mut select = QueryBuilder::new(format!("SELECT {columns} FROM machines WHERE id > "));
         select.push_bind(filter.after.map_or(-1, |id| id.0));
         select.push(" AND id <= ").push_bind(filter.through.map_or(i64::MAX, |id| id.0));
+        if let Some(pool) = filter.pool {
+            select.push(" AND pool = ").push_bind(pool);
+        }
         if let Some(environment) = filter.environment {
-            select.push(" AND environment = ").push_bind(environment);
+            // `+` keeps the planner on the pool's index, where there is one.
+            select
+                .push(if filter.pool.is_some() {
+                    " AND +environment = "
+                } else {
+                    " AND environment = "
+                })
+                .push_bind(environment);
         }
         if !filter.phases.is_empty() {
             push_list(select.push(" AND phase IN "), filter.phases.iter().map(<&str>::from));
@@ -273,6 +338,14 @@ impl Snapshot {
         self.keyed("launches", Some(environment), "nonce", nonces).await
     }
 
+    /// With its environment.
+    pub async fn launch(&mut self, nonce: &str) -> Result<Option<(String, Launch)>> {
+        let select =
+            query_as("SELECT environment, record FROM launches WHERE nonce = $1").bind(nonce);
+        let row: Option<(String, String)> = select.fetch_optional(&mut *self.db).await?;
+        row.map(|(environment, record)| Ok((environment, decode(&record)?))).transpose()
+    }
+
     pub async fn open_launches(&mut self, environment: &str) -> Result<Vec<Launch>> {
         let select = "SELECT record FROM launches WHERE environment = $1 AND open";
         self.all(query(select).bind(environment)).await
@@ -343,4 +416,8 @@ impl Snapshot {
         events.sort_by_key(|event| event.sequence);
         Ok(events)
     }
+}
+
+fn end_of_second(second: i64) -> Timestamp {
+    Timestamp::from_second(second + 1).unwrap_or(Timestamp::MAX)
 }

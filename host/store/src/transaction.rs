@@ -5,6 +5,7 @@ use std::mem::take;
 
 use hostler_model::catalog::Fetched;
 use hostler_model::environment::{Environment, Reason};
+use hostler_model::event::Event;
 use hostler_model::ids::MachineId;
 use hostler_model::launch::Launch;
 use hostler_model::ledger::Ledger;
@@ -24,13 +25,24 @@ pub struct Transaction {
     loaded: Ledger,
     pub(crate) snapshot: Snapshot,
     store: Store,
-    wrote: bool,
+    pub(crate) wrote: bool,
+    /// These two are made known once the commit has succeeded.
+    events: Vec<Event>,
+    ordered: BTreeSet<String>,
 }
 
 impl Transaction {
     pub(crate) async fn begin(store: Store, mut snapshot: Snapshot, name: &str) -> Result<Self> {
         let ledger = Ledger::new(snapshot.environment(name).await?, Timestamp::now());
-        Ok(Self { loaded: ledger.clone(), ledger, snapshot, store, wrote: false })
+        Ok(Self {
+            loaded: ledger.clone(),
+            ledger,
+            snapshot,
+            store,
+            wrote: false,
+            events: Vec::new(),
+            ordered: BTreeSet::new(),
+        })
     }
 
     /// Reads see what has been flushed, and not the ledger.
@@ -175,32 +187,47 @@ impl Transaction {
         Ok(())
     }
 
-    pub async fn commit(self) -> Result<Environment> {
-        Ok(self.commit_ledgers().await?.1.environment)
-    }
-
-    /// Commits, and gives the records held since the last flush: as loaded, and as they are now.
-    pub async fn commit_ledgers(mut self) -> Result<(Ledger, Ledger)> {
+    async fn write_environment(&mut self) -> Result<()> {
         self.write_records().await?;
         let (db, notes) = (&mut self.snapshot.db, take(&mut self.ledger.notes));
         let (before, after) = (&self.loaded.environment, &self.ledger.environment);
         if before != after {
             let update = query("UPDATE environments SET record = $1 WHERE name = $2");
             update.bind(encode(after)?).bind(&after.name).execute(&mut **db).await?;
+            self.wrote = true;
         }
-        let events = write::events(db, &after.name, self.ledger.now, notes).await?;
-        self.snapshot.db.commit().await?;
+        self.ordered.extend((before.revision != after.revision).then(|| after.name.clone()));
+        self.events.extend(write::events(db, &after.name, self.ledger.now, notes).await?);
+        Ok(())
+    }
 
-        for event in &events {
-            let (environment, kind, machines) = (&event.environment, event.kind, &event.machines);
-            tracing::info!(target: "hostler::event", %environment, %kind, %machines, "{}", event.message);
+    /// Goes on as an order for another environment, so that one commit covers several.
+    pub async fn move_order_to(&mut self, environment: &str) -> Result<()> {
+        if self.ledger.environment.name != environment {
+            self.write_environment().await?;
+            self.ledger =
+                Ledger::new(self.snapshot.environment(environment).await?, self.ledger.now);
+            self.loaded = self.ledger.clone();
+            self.ledger.take_order();
         }
-        if self.wrote || before != after || !events.is_empty() {
+        Ok(())
+    }
+
+    pub async fn commit(self) -> Result<Environment> {
+        Ok(self.commit_ledgers().await?.1.environment)
+    }
+
+    /// Commits, and gives the records held since the last flush: as loaded, and as they are now.
+    pub async fn commit_ledgers(mut self) -> Result<(Ledger, Ledger)> {
+        self.write_environment().await?;
+        self.snapshot.db.commit().await?;
+        for Event { environment, kind, machines, message, .. } in &self.events {
+            tracing::info!(target: "hostler::event", %environment, %kind, %machines, "{message}");
+        }
+        if self.wrote || !self.events.is_empty() {
             self.store.0.commits.send_replace(());
         }
-        if before.revision != after.revision {
-            self.store.orders(&after.name).notify_one();
-        }
+        self.ordered.iter().for_each(|name| self.store.orders(name).notify_one());
         Ok((self.loaded, self.ledger))
     }
 }

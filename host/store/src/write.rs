@@ -1,6 +1,6 @@
 //! Writes the difference between two ledgers, and keeps the counts true.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_model::census::Slot;
 use hostler_model::event::Event;
@@ -90,14 +90,29 @@ async fn write_machines(db: &mut Connection, machines: &Difference<'_, Machine>)
                 .push_bind(machine.instance.as_ref().map(|instance| &instance.id))
                 .push_bind(&machine.message)
                 .push_bind(machine.needs_attention().then_some(machine.ordered))
+                .push_bind(machine.pool())
+                .push_bind(machine.awaits_agent())
+                .push_bind(machine.expiry().map(Timestamp::as_second))
                 .push_bind(record);
         });
         upsert.push(
-            " ON CONFLICT (id) DO UPDATE SET spec = excluded.spec, phase = excluded.phase, \
+            " ON CONFLICT (id) DO UPDATE SET name = excluded.name, spec = excluded.spec, \
+             phase = excluded.phase, \
              launch = excluded.launch, instance = excluded.instance, message = excluded.message, \
-             attention = excluded.attention, record = excluded.record",
+             attention = excluded.attention, awaits_agent = excluded.awaits_agent, \
+             expiry = excluded.expiry, record = excluded.record",
         );
         upsert.build().execute(&mut *db).await?;
+    }
+    // A heartbeat or a new address is nothing to a pool.
+    let moved = machines.tally(|one| {
+        one.pool().map(|pool| (pool, one.id, one.phase, one.awaits_agent(), one.held_until))
+    });
+    for pool in moved.into_keys().flatten().map(|(pool, ..)| pool).collect::<BTreeSet<_>>() {
+        query("UPDATE pool_flags SET changed = TRUE WHERE name = $1")
+            .bind(pool)
+            .execute(&mut *db)
+            .await?;
     }
     Ok(())
 }
@@ -107,12 +122,20 @@ async fn count_machines(
     environment: &str,
     machines: &Difference<'_, Machine>,
 ) -> Result<()> {
-    for (slot, change) in machines.tally(Slot::of) {
-        let upsert = "INSERT INTO machine_counts VALUES ($1, $2, $3, $4, $5) \
-                      ON CONFLICT (environment, zone, phase, has_chore) \
+    let whole = machines.tally(|machine| (Some(""), Slot::of(machine)));
+    let by_pool = machines.tally(|machine| (machine.pool(), Slot::of(machine)));
+    for ((pool, slot), change) in
+        whole.into_iter().chain(by_pool).filter(|((pool, _), _)| pool.is_some())
+    {
+        let upsert = "INSERT INTO machine_counts VALUES ($1, $2, $3, $4, $5, $6, $7) \
+                      ON CONFLICT (environment, pool, zone, phase, has_chore, awaits_agent) \
                       DO UPDATE SET count = machine_counts.count + excluded.count";
-        let upsert = query(upsert).bind(environment).bind(slot.zone).bind(<&str>::from(slot.phase));
-        upsert.bind(slot.has_chore).bind(change).execute(&mut *db).await?;
+        let upsert = query(upsert)
+            .bind(environment)
+            .bind(pool)
+            .bind(slot.zone)
+            .bind(<&str>::from(slot.phase));
+        upsert.bind(slot.has_chore).bind(slot.awaits_agent).bind(change).execute(&mut *db).await?;
     }
     let mut specs = BTreeMap::<_, (i64, i64)>::new();
     for ((spec, pending), change) in machines.tally(|one| (&one.spec, one.phase == Phase::Pending))

@@ -2,15 +2,16 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
 use hostler_model::api::{
-    Accepted, MAX_PAGE, MachineDetail, MachinePage, MachineQuery, MachineView, RemoveMachines,
-    RetryMachines,
+    Accepted, Hold, HoldMachines, MAX_PAGE, MachineDetail, MachinePage, MachineQuery, MachineView,
+    RemoveMachines, RetryMachines,
 };
 use hostler_model::machine::Status;
 use hostler_model::size::Mib;
+use hostler_model::span::Span;
 use hostler_model::text::{count, some_of};
 
 use super::wait::{Goal, Waiting};
-use super::{FEW, Session, machine_add};
+use super::{FEW, Session, machine_add, machine_ssh};
 use crate::output;
 
 #[derive(clap::Subcommand)]
@@ -24,6 +25,9 @@ pub enum Command {
         /// Only this environment
         #[arg(short, long, value_name = "ENV")]
         environment: Option<String>,
+        /// Only this pool
+        #[arg(long)]
+        pool: Option<String>,
         /// Only this status: pending, starting, running, stopped, missing, removing or error
         #[arg(long, value_parser = status)]
         status: Option<Status>,
@@ -41,6 +45,27 @@ pub enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
+    /// Give a machine's name, zone and ports to a new one, and remove it
+    Replace {
+        #[arg(value_name = "ID")]
+        machine: String,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Spare machines from shrinking, rolling and expiry
+    Hold {
+        /// Ids, names, or ranges such as 0-99
+        #[arg(value_name = "ID", required = true)]
+        machines: Vec<String>,
+        /// Such as 2h [default: until released]
+        #[arg(long = "for", value_name = "DURATION")]
+        duration: Option<Span>,
+        /// End the hold
+        #[arg(long, conflicts_with = "duration")]
+        release: bool,
+    },
+    /// Log in to a machine, or run a command on it
+    Ssh(machine_ssh::Options),
     /// Print a machine's DNS name
     DnsName {
         #[arg(value_name = "ID")]
@@ -59,6 +84,9 @@ pub struct Remove {
     /// Forget the machines now; Hostler still keeps trying to terminate their instances
     #[arg(long)]
     force: bool,
+    /// Lower their pools' counts, so that they are not replaced
+    #[arg(long)]
+    shrink: bool,
     /// Do not ask, however many there are
     #[arg(short, long)]
     yes: bool,
@@ -76,15 +104,34 @@ impl Session {
         match command {
             Command::Add(options) => self.add(*options).await,
             Command::Remove(options) => self.remove(options).await,
-            Command::List { environment, status } => {
-                self.list(MachineQuery { environment, status, after: None, limit: Some(MAX_PAGE) })
-                    .await
+            Command::List { environment, pool, status } => {
+                self.list(MachineQuery {
+                    environment,
+                    pool,
+                    status,
+                    after: None,
+                    limit: Some(MAX_PAGE),
+                })
+                .await
             }
             Command::Show { machine } => self.show(&self.detail(&machine).await?, describe),
             Command::Retry { machines, waiting } => {
                 let accepted = self.client.post(&["retries"], &RetryMachines { machines }).await?;
                 self.see_through("Retrying", &accepted, &waiting).await
             }
+            Command::Replace { machine, waiting } => {
+                let accepted = self.client.post(&["machines", &machine, "replace"], &()).await?;
+                self.see_through("Replacing it with", &accepted, &waiting).await
+            }
+            Command::Hold { machines, duration, release } => {
+                let request = HoldMachines { machines, hold: Hold { duration, release } };
+                let accepted: Accepted = self.client.post(&["holds"], &request).await?;
+                let verb = if release { "Released" } else { "Holding" };
+                self.show(&accepted, |accepted| {
+                    format!("{verb} {}.", output::machines(&accepted.machines))
+                })
+            }
+            Command::Ssh(options) => self.ssh(options).await,
             Command::DnsName { machine: word } => {
                 let machine = self.detail(&word).await?.machine;
                 let why = machine.message.map(|message| format!(": {message}")).unwrap_or_default();
@@ -95,7 +142,7 @@ impl Session {
         }
     }
 
-    async fn detail(&self, machine: &str) -> Result<MachineDetail> {
+    pub(super) async fn detail(&self, machine: &str) -> Result<MachineDetail> {
         self.client.get(&["machines", machine], &()).await
     }
 
@@ -121,9 +168,9 @@ impl Session {
 
     async fn remove(
         &self,
-        Remove { machines, keep_instance, force, yes, waiting }: Remove,
+        Remove { machines, keep_instance, force, shrink, yes, waiting }: Remove,
     ) -> Result<()> {
-        let mut request = RemoveMachines { machines, keep_instance, force, dry_run: !yes };
+        let mut request = RemoveMachines { machines, keep_instance, force, shrink, dry_run: !yes };
         if !yes {
             let Accepted { machines, count, .. } =
                 self.client.post(&["removals"], &request).await?;
@@ -209,7 +256,9 @@ pub fn table(machines: &[MachineView]) -> String {
             one.id.to_string(),
             text(&one.name),
             one.environment.clone(),
-            one.status.to_string(),
+            text(&one.pool),
+            one.status.to_string() + if one.held_until.is_some() { " (held)" } else { "" },
+            one.agent.as_ref().map(|agent| agent.state.to_string()).unwrap_or_default(),
             text(&one.instance_id),
             text(&one.instance_type),
             text(&one.zone),
@@ -217,8 +266,19 @@ pub fn table(machines: &[MachineView]) -> String {
             message(one),
         ]
     };
-    let header =
-        ["ID", "NAME", "ENVIRONMENT", "STATUS", "INSTANCE", "TYPE", "ZONE", "DNS NAME", "MESSAGE"];
+    let header = [
+        "ID",
+        "NAME",
+        "ENVIRONMENT",
+        "POOL",
+        "STATUS",
+        "AGENT",
+        "INSTANCE",
+        "TYPE",
+        "ZONE",
+        "DNS NAME",
+        "MESSAGE",
+    ];
     output::table(header, machines.iter().map(row))
 }
 
@@ -244,9 +304,32 @@ fn describe(detail: &MachineDetail) -> String {
         ("environment", machine.environment.clone()),
         ("status", machine.status.to_string()),
         ("message", message(machine)),
+        ("pool", text(&machine.pool)),
+        (
+            "agent",
+            machine
+                .agent
+                .as_ref()
+                .map(|one| format!("{} {}", one.state, text(&one.status)))
+                .unwrap_or_default(),
+        ),
+        ("expires", machine.expires_at.map(output::local_time).unwrap_or_default()),
+        (
+            "held until",
+            machine
+                .held_until
+                .map(|at| {
+                    if at == jiff::Timestamp::MAX {
+                        "released".into()
+                    } else {
+                        output::local_time(at)
+                    }
+                })
+                .unwrap_or_default(),
+        ),
         ("life", machine.life.to_string()),
         ("instance", text(&machine.instance_id)),
-        ("type", text(&machine.instance_type) + if detail.spot { " (spot)" } else { "" }),
+        ("type", text(&machine.instance_type) + if machine.spot { " (spot)" } else { "" }),
         ("hardware", text(&hardware)),
         ("zone", text(&machine.zone)),
         ("dns name", text(&machine.dns_name)),

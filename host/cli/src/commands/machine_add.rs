@@ -1,18 +1,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use hostler_model::api::{Accepted, AddMachines};
 use hostler_model::ports::PortRequest;
-use hostler_model::user_data::{UserData, ssh_keys};
+use hostler_model::span::Span;
+use hostler_model::spec::Spot;
 use serde::Deserialize;
 
 use super::Session;
 use super::wait::Waiting;
-use crate::home::read_limited;
-
-/// Far above what any cloud takes. The server knows the cloud's own limit.
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::inputs;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,9 +32,12 @@ pub struct Options {
     /// Only this zone
     #[arg(long)]
     zone: Option<String>,
-    /// Use spot capacity, which the cloud may take back
+    /// Use spot capacity, which the cloud may take back: only, or prefer
+    #[arg(long, value_name = "HOW", num_args = 0..=1, default_value = "no", default_missing_value = "only")]
+    spot: Spot,
+    /// Remove them this long from now, such as 2h
     #[arg(long)]
-    spot: bool,
+    ttl: Option<Span>,
     /// For cloud-init
     #[arg(long, value_name = "FILE")]
     user_data_file: Option<PathBuf>,
@@ -71,23 +72,6 @@ fn unique(what: &str, pairs: Vec<(String, String)>) -> Result<BTreeMap<String, S
     Ok(map)
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let bytes = read_limited(path, MAX_FILE_BYTES)
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{} is larger than 1 MiB", path.display());
-    Ok(bytes)
-}
-
-/// Checked here, so that a private key given in error never leaves this machine.
-fn keys(given: &str) -> Result<Vec<String>> {
-    let path = Path::new(given);
-    if !path.exists() && given.trim().contains(char::is_whitespace) {
-        return ssh_keys(given).context("--ssh-key");
-    }
-    let text = String::from_utf8(read(path)?).with_context(|| format!("{given} is not UTF-8"))?;
-    ssh_keys(&text).context(given.to_owned())
-}
-
 fn option_value(text: String) -> serde_json::Value {
     let typed = toml::de::ValueDeserializer::parse(&text).and_then(serde_json::Value::deserialize);
     typed.unwrap_or_else(|_| text.clone().into())
@@ -95,7 +79,8 @@ fn option_value(text: String) -> serde_json::Value {
 
 impl Session {
     pub(super) async fn add(&self, options: Options) -> Result<()> {
-        let keys: Result<Vec<_>> = options.ssh_key.iter().map(|given| keys(given)).collect();
+        let keys: Result<Vec<_>> =
+            options.ssh_key.iter().map(|given| inputs::ssh_keys(given, Path::new(""))).collect();
         let own = unique("option", options.option)?.into_iter();
         let request = AddMachines {
             environment: options.environment,
@@ -105,9 +90,13 @@ impl Session {
             constraints: options.constraints.join(" ").parse()?,
             zone: options.zone,
             spot: options.spot,
-            user_data: UserData(
-                options.user_data_file.as_deref().map(read).transpose()?.unwrap_or_default(),
-            ),
+            ttl: options.ttl,
+            user_data: options
+                .user_data_file
+                .as_deref()
+                .map(inputs::user_data)
+                .transpose()?
+                .unwrap_or_default(),
             ssh_keys: keys?.concat(),
             tags: unique("tag", options.tag)?,
             options: own.map(|(key, text)| (key, option_value(text))).collect(),

@@ -1,10 +1,14 @@
+pub mod apply;
 pub mod demo;
 pub mod env;
 pub mod events;
 pub mod init;
+pub mod inventory;
 pub mod machine;
 pub mod machine_add;
+pub mod machine_ssh;
 pub mod orphan;
+pub mod pool;
 pub mod port;
 pub mod provider;
 pub mod status;
@@ -31,6 +35,9 @@ impl Session {
             Remote::Status(options) => self.status(options).await,
             Remote::Wait(options) => self.wait(options).await,
             Remote::Events(options) => self.events(options).await,
+            Remote::Apply(options) => self.apply(options).await,
+            Remote::Pool(command) => self.pool(command).await,
+            Remote::Inventory(options) => self.inventory(options).await,
             Remote::Machine(command) => self.machine(command).await,
             Remote::Port(command) => self.port(command).await,
             Remote::Env(command) => self.env(command).await,

@@ -6,7 +6,7 @@ use console::Term;
 use hostler_model::api::{EnvironmentView, MachineQuery, StatusView};
 use hostler_model::text::{count, some_of};
 
-use super::{Session, machine};
+use super::{Session, machine, pool};
 use crate::output::{self, say};
 
 /// A larger fleet is summed up.
@@ -42,6 +42,7 @@ impl Session {
             "\"environments\": {},",
             serde_json::to_string_pretty(&status.environments)?
         )?;
+        writeln!(out, "\"pools\": {},", serde_json::to_string(&status.pools)?)?;
         write!(out, "\"machines\": ")?;
         self.write_machines(&mut out, status.page, query).await?;
         writeln!(out, "}}")?;
@@ -128,6 +129,18 @@ fn describe(status: &StatusView) -> String {
         status.provider_errors.iter().map(|error| format!("A provider is refused: {error}")),
     );
     parts.push(environments(&status.environments));
+    if status.pools.len() > MACHINES_SHOWN as usize {
+        let restless =
+            status.pools.iter().filter(|one| one.reason.is_some()).take(MACHINES_SHOWN as usize);
+        let restless: Vec<_> = restless.cloned().collect();
+        parts.extend((!restless.is_empty()).then(|| pool::table(&restless)));
+        parts.push(format!(
+            "{}: `hostler pool list` shows them.",
+            count(status.pools.len(), "pool")
+        ));
+    } else if !status.pools.is_empty() {
+        parts.push(pool::table(&status.pools));
+    }
     if status.page.next.is_some() {
         let all: u64 = status.environments.iter().flat_map(|one| one.counts.values()).sum();
         parts.push(format!(

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use hostler_model::api::{Progress, WaitFor};
+use hostler_model::api::{PoolView, Progress, WaitFor};
 use hostler_model::ids::MachineIds;
 use hostler_model::text::{count, plain};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -21,6 +21,12 @@ pub struct Options {
     /// Only this environment
     #[arg(short, long, value_name = "ENV")]
     environment: Option<String>,
+    /// Only this pool
+    #[arg(long)]
+    pool: Option<String>,
+    /// Wait for machines to check in, too
+    #[arg(long)]
+    ready: bool,
     /// Give up after this long
     #[arg(long, default_value = "60s", value_parser = duration)]
     timeout: Duration,
@@ -60,6 +66,15 @@ impl Goal {
         Self { scope, impatient: true, all_running: true, total: ids.len() }
     }
 
+    pub fn pools(names: Vec<String>) -> Self {
+        Self {
+            scope: WaitFor { pools: Some(names), ..WaitFor::default() },
+            impatient: true,
+            all_running: true,
+            total: 0,
+        }
+    }
+
     pub fn environment(name: &str, machines: u64) -> Self {
         let scope = WaitFor { environment: Some(name.into()), ..WaitFor::default() };
         Self { scope, impatient: true, all_running: false, total: machines }
@@ -67,8 +82,19 @@ impl Goal {
 }
 
 impl Session {
-    pub(super) async fn wait(&self, Options { environment, timeout }: Options) -> Result<()> {
-        let scope = WaitFor { environment, ..WaitFor::default() };
+    pub(super) async fn wait(
+        &self,
+        Options { environment, pool, ready, timeout }: Options,
+    ) -> Result<()> {
+        if let Some(name) = &pool {
+            self.client.get::<PoolView>(&["pools", name], &()).await?;
+        }
+        let scope = WaitFor {
+            environment,
+            pools: pool.map(|name| vec![name]),
+            ready,
+            ..WaitFor::default()
+        };
         let goal = Goal { scope, impatient: false, all_running: true, total: 0 };
         let progress = self.follow(&goal, timeout).await?;
         if self.json {
@@ -118,6 +144,9 @@ impl Session {
 
 fn judge(goal: &Goal, progress: &Progress, timeout: Duration) -> Result<()> {
     let headline = match progress {
+        Progress { settled: true, paused_pools: paused @ 1.., .. } if goal.all_running => {
+            format!("{} cannot go on without help", count(*paused, "pool"))
+        }
         Progress { settled: true, stuck, .. } if *stuck == 0 || !goal.all_running => return Ok(()),
         Progress { settled: true, stuck, .. } => format!(
             "{} will not run without help; `hostler machine retry` if the cloud is mended, or else remove and add again",

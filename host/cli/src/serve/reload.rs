@@ -10,9 +10,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use hostler_egress::Egress;
 use hostler_model::api::{Finding, ProviderView};
-use hostler_model::config::{Config, EnvironmentConfig, Mistake, Source};
+use hostler_model::config::{Config, EnvironmentConfig, Mistake, ServerConfig, Source};
 use hostler_model::deployment::{Configured, Deployment};
 use hostler_model::invalid;
+use hostler_model::provider::{CloudError, CloudResult};
 use hostler_model::spec::Spec;
 use hostler_provisioner::{Assignment, Provisioner};
 use hostler_sandbox::{Binding, Component, Sandbox};
@@ -121,6 +122,14 @@ impl Host for Reloader {
         }
     }
 
+    async fn find_image(&self, environment: &str, image: &str, arch: &str) -> CloudResult<String> {
+        let assignment = self.current.borrow().assignments.get(environment).cloned();
+        assignment
+            .ok_or_else(|| CloudError::uncertain("the environment has just been dropped"))?
+            .find_image(image, arch)
+            .await
+    }
+
     async fn providers(&self) -> Vec<ProviderView> {
         self.deployment().await;
         self.loader.lock().await.providers.views().await
@@ -191,7 +200,9 @@ impl Loader {
         let config = Config::parse(&source)?;
         let mut changed = Vec::new();
         for (name, environment) in &config.environments {
-            let prepared = self.prepare(name, environment, current.assignments.get(name)).await;
+            let prepared = self
+                .prepare(name, environment, &config.server, current.assignments.get(name))
+                .await;
             changed
                 .extend(prepared.map_err(|mistake| source.explain(&mistake.in_environment(name)))?);
         }
@@ -225,6 +236,7 @@ impl Loader {
         &mut self,
         name: &str,
         config: &EnvironmentConfig,
+        server: &ServerConfig,
         current: Option<&Assignment>,
     ) -> Result<Option<Prepared>, Mistake> {
         let loaded = self.providers.get(&config.provider).await;
@@ -235,6 +247,7 @@ impl Loader {
             config: config.clone(),
             manifest,
             component: loaded.digest,
+            check_in: server.public_url.clone().filter(|_| config.check_in),
         };
         if current.is_some_and(|current| *current.configured == configured) {
             return Ok(None);
@@ -258,7 +271,7 @@ impl Loader {
             let stopping = !stored.abandoned && snapshot.census(name).await?.leaving() > 0;
             if stopping || !snapshot.holds_nothing(name).await? {
                 let cause = format!(
-                    "it still has machines, open launches or instances to stop; {how}, and run `hostler env destroy {name}` first"
+                    "it still has machines, pools, open launches or instances to stop; {how}, and run `hostler env destroy {name}` first"
                 );
                 return Ok(Some(Mistake::at(keys, cause).in_environment(name)));
             }

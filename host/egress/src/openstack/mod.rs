@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hostler_model::config::check_endpoint;
 use http::{Request, Response, header};
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
@@ -24,7 +25,7 @@ pub use profile::Choice;
 use profile::Profile;
 
 use crate::client::Client;
-use crate::grant::{Grants, check_endpoint};
+use crate::grant::Grants;
 use crate::secret::sensitive;
 use crate::{Access, Error, scrub};
 

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod source;
+mod urls;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -14,6 +15,7 @@ use url::Url;
 
 pub use credentials::{Credentials, SecretSource};
 pub use source::{Mistake, Source};
+pub use urls::{check_endpoint, is_loopback};
 
 use crate::constraints::Constraints;
 use crate::manifest::{Interface, Manifest, Object};
@@ -31,12 +33,18 @@ pub struct Config {
 pub struct ServerConfig {
     #[serde(deserialize_with = "address")]
     pub listen: SocketAddr,
+    /// Where machines reach the server. With it set, they check in.
+    pub public_url: Option<Url>,
     pub allow_plain_http: bool,
 }
 
 impl Default for ServerConfig {
     fn default() -> Self {
-        Self { listen: (Ipv4Addr::LOCALHOST, 7878).into(), allow_plain_http: false }
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 7878).into(),
+            public_url: None,
+            allow_plain_http: false,
+        }
     }
 }
 
@@ -70,6 +78,8 @@ pub struct EnvironmentConfig {
     #[serde(deserialize_with = "duration")]
     pub call_timeout: Duration,
     pub max_machines: u64,
+    /// False for machines that cannot reach `public-url`.
+    pub check_in: bool,
 }
 
 impl Default for EnvironmentConfig {
@@ -89,6 +99,7 @@ impl Default for EnvironmentConfig {
             missing_after: Duration::from_secs(300),
             call_timeout: Duration::from_secs(180),
             max_machines: 1000,
+            check_in: true,
         }
     }
 }
@@ -121,6 +132,10 @@ impl Config {
             let cause = "beyond loopback the API's token would travel unencrypted; put a TLS proxy \
                          in front, or set `allow-plain-http = true`";
             return Err(Mistake::at(["server", "listen"], cause));
+        }
+        if let Some(url) = &self.server.public_url {
+            let checked = check_endpoint("public-url", url, self.server.allow_plain_http);
+            checked.map_err(|cause| Mistake::at(["server", "public-url"], cause))?;
         }
         for (name, environment) in &self.environments {
             let plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);

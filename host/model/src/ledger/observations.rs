@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Ledger;
+use crate::agent::Agent;
 use crate::environment::Brake;
 use crate::event::EventKind;
 use crate::ids::MachineId;
@@ -24,19 +25,16 @@ pub struct GroupIds {
 }
 
 impl GroupIds {
-    /// The groups of an instance whose own ports are in `port_group`, once they all exist.
-    pub fn wanted(&self, port_group: Option<&str>) -> Option<Vec<String>> {
-        let names = [ENVIRONMENT_GROUP].into_iter().chain(port_group);
-        names.map(|name| self.chosen.get(name).cloned()).collect()
-    }
-
-    /// The groups to join and to leave. Groups that are not ours stay.
+    /// The groups to join and to leave, once the environment's and those `named` all exist.
+    /// Groups that are not ours stay.
     pub fn difference(
         &self,
-        port_group: Option<&str>,
+        named: &[String],
         present: &[String],
     ) -> Option<(Vec<String>, Vec<String>)> {
-        let mut join = self.wanted(port_group)?;
+        let names = [ENVIRONMENT_GROUP].into_iter().chain(named.iter().map(String::as_str));
+        let mut join: Vec<_> =
+            names.map(|name| self.chosen.get(name).cloned()).collect::<Option<_>>()?;
         let leave = present.iter().filter(|id| self.ours.contains(*id) && !join.contains(id));
         let leave = leave.cloned().collect();
         join.retain(|id| !present.contains(id));
@@ -147,6 +145,7 @@ impl Ledger {
         let launch = self.launches.get(&instance.nonce)?;
         let machine = self.machines.get_mut(&id)?;
         machine.launch = None;
+        machine.agent = launch.check_in.is_some().then(Agent::default);
         machine.instance = Some(Bound {
             id: instance.id.clone(),
             nonce: instance.nonce.clone(),
@@ -156,7 +155,8 @@ impl Ledger {
             addresses: Vec::new(),
             groups: launch.request.groups.clone(),
             listed,
-            ran: false,
+            running_since: None,
+            spot: launch.request.spot,
         });
         if machine.phase == Phase::Dying {
             self.part_from_instance(id);
@@ -187,11 +187,12 @@ impl Ledger {
             InstanceState::Starting => Phase::Starting,
             InstanceState::Running => Phase::Running,
             InstanceState::Stopped => Phase::Stopped,
-            _ if !bound.ran => return self.discard(id, seen),
+            _ if bound.running_since.is_none() => return self.discard(id, seen),
             InstanceState::Failed => Phase::Failed,
             InstanceState::Terminating | InstanceState::Terminated => Phase::Terminated,
         };
-        bound.ran |= phase != Phase::Starting;
+        bound.running_since =
+            bound.running_since.or((phase != Phase::Starting).then_some(self.now));
         if phase == Phase::Terminated {
             (bound.dns_name, bound.addresses) = (None, Vec::new());
             self.environment.busy = true;
@@ -204,7 +205,7 @@ impl Ledger {
         }
         match groups {
             Groups::Known(ids) if matches!(phase, Phase::Running | Phase::Stopped) => {
-                let difference = ids.difference(machine.port_group.as_deref(), &seen.groups);
+                let difference = ids.difference(&machine.groups(), &seen.groups);
                 machine.regroup =
                     difference.is_none_or(|(join, leave)| join.len() + leave.len() > 0);
             }
@@ -257,6 +258,16 @@ impl Ledger {
         match (seen.state, stray.fate) {
             (InstanceState::Terminated, _) | (InstanceState::Terminating, Fate::Orphan) => {
                 self.retire(&seen.id);
+            }
+            (InstanceState::Terminating, Fate::Replaced) => {}
+            (_, Fate::Replaced) => {
+                (stray.fate, stray.since) = (Fate::Orphan, self.now);
+                self.environment.spared_groups.extend(seen.groups.iter().cloned());
+                self.notes.add(
+                    EventKind::Orphan,
+                    format!("{} has returned after it was replaced", seen.id),
+                    [],
+                );
             }
             // The mark is still on.
             (_, Fate::Kept) => stray.fate = Fate::Release,
@@ -362,5 +373,5 @@ impl Ledger {
 }
 
 fn gone(how: &str) -> String {
-    format!("its instance {how}; `hostler machine remove` forgets the machine")
+    format!("its instance {how}; use `hostler machine replace` or `remove`")
 }

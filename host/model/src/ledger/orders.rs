@@ -1,10 +1,14 @@
 //! Changes that people ask for.
 
+use jiff::Timestamp;
+
 use super::Ledger;
+use crate::agent::Agent;
+use crate::api::Hold;
 use crate::environment::{Brake, Health};
 use crate::event::EventKind;
 use crate::ids::MachineId;
-use crate::machine::{Machine, Phase};
+use crate::machine::{Life, Machine, Phase};
 use crate::stray::{Fate, Stray};
 use crate::{Invalid, invalid};
 
@@ -33,6 +37,24 @@ impl Ledger {
     }
 
     pub fn remove(&mut self, id: MachineId, removal: Removal) -> Result<(), Invalid> {
+        self.remove_because(id, removal, "asked for")
+    }
+
+    /// Removes a machine that is being replaced, or whose time is up.
+    pub fn dismiss(&mut self, id: MachineId, why: &str) -> Result<(), Invalid> {
+        let lost = self.machines.get(&id).filter(|machine| machine.phase == Phase::Lost);
+        if let Some(stray) = lost.and_then(|machine| Stray::of(machine, Fate::Replaced, self.now)) {
+            self.strays.insert(stray.id.clone(), Stray { machine: None, ..stray });
+        }
+        self.remove_because(id, Removal::default(), why)
+    }
+
+    fn remove_because(
+        &mut self,
+        id: MachineId,
+        removal: Removal,
+        why: &str,
+    ) -> Result<(), Invalid> {
         let Some(machine) = self.machines.get_mut(&id) else { return Ok(()) };
         let was = machine.phase;
         if was == Phase::Dead && removal.keep_instance && !machine.keep_instance {
@@ -44,12 +66,12 @@ impl Ledger {
         machine.message = None;
         match was {
             Phase::Pending | Phase::Refused | Phase::Terminated => {
-                self.forget(id, "it had no instance");
+                self.forget(id, why);
                 return Ok(());
             }
             // If the instance returns, its launch's record has it stopped.
             Phase::Lost if !machine.keep_instance => {
-                self.forget(id, "its instance was gone");
+                self.forget(id, why);
                 return Ok(());
             }
             Phase::Launching | Phase::Dying => machine.phase = Phase::Dying,
@@ -61,7 +83,7 @@ impl Ledger {
         if removal.force && self.machines.get(&id).is_some_and(|machine| !awaits_keep(machine)) {
             self.forget(id, "forgotten by force");
         } else if self.machines.get(&id).is_some_and(|machine| machine.phase != was) {
-            self.notes.add(EventKind::Removing, "asked for", [id]);
+            self.notes.add(EventKind::Removing, why, [id]);
         }
         Ok(())
     }
@@ -86,15 +108,34 @@ impl Ledger {
             Phase::Refused | Phase::Pending => {}
             phase if phase.is_stuck() => {
                 return Err(invalid!(
-                    "machine {id} has had its instance, and never gets another; remove it and add a new one"
+                    "machine {id} has had its instance, and never gets another; use `hostler machine replace {id}`"
                 ));
             }
             phase => return Err(invalid!("machine {id} is {}: nothing to retry", phase.status())),
         }
         (machine.phase, machine.attempts, machine.message) = (Phase::Pending, 0, None);
-        self.environment.resumed = self.environment.revision;
+        self.environment.retried = self.environment.revision;
         self.notes.add(EventKind::Retried, "asked for", [id]);
         Ok(())
+    }
+
+    pub fn hold(&mut self, id: MachineId, hold: &Hold) -> Result<(), Invalid> {
+        let alive =
+            self.machines.get_mut(&id).filter(|machine| machine.phase.life() == Life::Alive);
+        let machine = alive.ok_or_else(|| invalid!("machine {id} is being removed"))?;
+        let (until, words) = match hold.duration {
+            // Now, and not none: an expiry that was put off is then on time, and not late.
+            _ if hold.release => (self.now, "released".into()),
+            Some(span) => (span.after(self.now), format!("for {span}")),
+            None => (Timestamp::MAX, "until released".into()),
+        };
+        machine.held_until = Some(until);
+        self.notes.add(EventKind::Held, words, [id]);
+        Ok(())
+    }
+
+    pub fn agent(&mut self, id: MachineId) -> Option<&mut Agent> {
+        self.machines.get_mut(&id)?.agent.as_mut()
     }
 
     /// Moves a machine to a spec that differs from its own in its ports.

@@ -25,7 +25,7 @@ impl Executor {
                 attempts.retain(|name, _| {
                     let group = situation.firewall.group(name);
                     wanted
-                        .get(name)
+                        .get(name.as_str())
                         .is_some_and(|ports| group.is_none_or(|one| !is_in_sync(one, ports)))
                 });
                 self.situation.firewall.attempts = attempts;

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use hostler_model::agent;
 use hostler_model::launch::{Launch, LaunchRequest};
 use hostler_model::ledger::{Groups, Sighting};
 use hostler_model::manifest::{Feature, Interface};
 use hostler_model::provider::{CloudError, CloudResult, ErrorKind, Filter, Instance, Started};
+use hostler_model::spec::Spot;
 use hostler_store::{PAGE, Result};
 use jiff::Timestamp;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::contact::confirm_account;
 use super::records::reason;
@@ -23,28 +26,35 @@ const REPLAY_WITHIN: Duration = Duration::from_secs(3600);
 
 impl Executor {
     pub(super) async fn launch(&mut self, placement: Placement) -> Result<()> {
-        let Placement { spec: spec_id, count, zone, instance_type, image, groups } = placement;
+        let Placement { spec: spec_id, count, spot, zone, instance_type, image, groups } =
+            placement;
         let want = self.situation.wants.iter().find(|want| want.demand.spec == spec_id);
         let Some(spec) = want.map(|want| want.spec.clone()) else { return Ok(()) };
         let configured = self.situation.configured.clone();
         let root_disk_mib = spec.constraints.root_disk.map(|size| size.0);
+        let nonce = format!("{}-{}", self.badge, Uuid::new_v4());
+        let secret = format!("{nonce}.{}", Uuid::new_v4().simple());
+        // It fitted when it was asked for, but the check-in may have been turned on since.
+        let user_data = match configured.user_data(&spec, &secret) {
+            Ok(user_data) => user_data,
+            Err(cause) => return self.refuse(&spec_id, &cause.0).await,
+        };
         let request = LaunchRequest {
-            nonce: format!("{}-{}", self.badge, uuid::Uuid::new_v4()),
+            nonce: nonce.clone(),
             count,
             name: spec.label.clone(),
             instance_type: instance_type.name,
             zone,
             image,
             root_disk_mib,
-            spot: spec.spot,
+            spot,
             public_address: spec.constraints.allocate_public_ip,
-            user_data: spec.user_data.with_ssh_keys(&spec.ssh_keys)?,
+            user_data,
             groups,
             tags: spec.tags.clone().into_iter().collect(),
             options: spec.options.clone(),
             settings: configured.config.settings.clone(),
         };
-        let nonce = request.nonce.clone();
         let assign_address = request.public_address == Some(true)
             && configured.manifest.exports(Interface::PublicAddresses);
         let mut hardware = instance_type.hardware;
@@ -53,7 +63,11 @@ impl Executor {
         let mut transaction = self.store.begin(&self.name).await?;
         transaction.load_pending(&spec_id, count as usize).await?;
         let ledger = &mut transaction.ledger;
-        let launch = Launch::new(request, spec_id, hardware, ledger.now);
+        let launch = Launch {
+            check_in: configured.check_in.is_some().then(|| agent::hash(&secret)),
+            may_fall_back: spot && spec.spot == Spot::Prefer,
+            ..Launch::new(request, spec_id, hardware, ledger.now)
+        };
         if ledger.environment.paused || !ledger.open_launch(launch, assign_address) {
             return Ok(());
         }
@@ -168,7 +182,13 @@ impl Executor {
             situation.images.retain(|_, image| image.job.is_running() || !stale(&image.found));
         } else {
             let partial = situation.configured.manifest.has(Feature::PartialStart);
-            situation.hindrances.failed(&flight.spec, &flight.request, &error, partial, now);
+            // Spot has a quota of its own. Marked as dry, it gives way to on-demand.
+            let falls_back = flight.may_fall_back && error.kind == ErrorKind::Quota;
+            let lesson = CloudError {
+                kind: if falls_back { ErrorKind::NoCapacity } else { error.kind },
+                ..error.clone()
+            };
+            situation.hindrances.failed(&flight.spec, &flight.request, &lesson, partial, now);
         }
         if error.kind == ErrorKind::NotReady {
             // Its group may have been deleted behind our back.

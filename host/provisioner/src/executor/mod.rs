@@ -6,6 +6,7 @@ mod contact;
 mod firewall;
 mod instances;
 mod launches;
+mod pools;
 mod records;
 
 use std::time::Duration;
@@ -172,6 +173,8 @@ impl Executor {
             records_changed |= matches!(
                 action,
                 Action::Launch(_)
+                    | Action::TendPool(_)
+                    | Action::Expire
                     | Action::Refuse { .. }
                     | Action::SetBrake(_)
                     | Action::FinishDestroy
@@ -209,6 +212,8 @@ impl Executor {
             Action::EnsureGroup { name } => self.ensure_group(name),
             Action::WriteRules { name, id, open, close } => self.write_rules(name, id, open, close),
             Action::DeleteGroup { id } => self.delete_group(id),
+            Action::TendPool(name) => self.tend_pool(&name).await?,
+            Action::Expire => self.expire().await?,
             Action::SetBrake(brake) => self.set_brake(brake).await?,
             Action::FinishDestroy => self.finish_destroy(leftovers).await?,
         }

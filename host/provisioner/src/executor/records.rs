@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hostler_model::census::Census;
 use hostler_model::environment::Reason;
 use hostler_model::ids::MachineId;
 use hostler_model::ledger::Ledger;
@@ -30,7 +31,7 @@ pub(super) fn reason(wait: &Wait) -> Reason {
 }
 
 /// Two clocks never convert quite the same way twice, and that is no reason to write.
-fn is_same(stored: Option<&Reason>, new: Option<&Reason>) -> bool {
+pub(super) fn is_same(stored: Option<&Reason>, new: Option<&Reason>) -> bool {
     let second = |reason: &Reason| reason.until.map_or(0, Timestamp::as_second);
     match (stored, new) {
         (Some(stored), Some(new)) => {
@@ -51,6 +52,9 @@ impl Executor {
             situation.try_again(now);
             situation.audit_now(now);
         }
+        if situation.environment.retried != before.retried {
+            situation.try_again(now);
+        }
         if situation.environment.checked != before.checked {
             situation.reconnect(now);
         }
@@ -58,9 +62,13 @@ impl Executor {
             situation.firewall.attempts.remove(hostler_model::ports::ENVIRONMENT_GROUP);
         }
         situation.census = snapshot.census(&self.name).await?;
-        situation.port_sets = snapshot.port_sets(&self.name).await?;
+        let port_sets = snapshot.port_sets(&self.name).await?.into_iter();
+        situation.port_sets = port_sets.filter_map(|ports| Some((ports.group()?, ports))).collect();
+        situation.expiry = snapshot.next_expiry(&self.name).await?.map(super::pools::instant_of);
+        let orders_are_new = self.orders_read != Some(situation.environment.revision);
         self.read_wants(&mut snapshot).await?;
-        if self.orders_read != Some(self.situation.environment.revision) {
+        self.read_pools(&mut snapshot, orders_are_new).await?;
+        if orders_are_new {
             self.read_orders(&mut snapshot).await?;
         }
 
@@ -71,7 +79,7 @@ impl Executor {
             }
         }
         if !situation.firewall.deletions.is_empty() {
-            let wanted: Vec<_> = wanted_groups(situation).into_keys().collect();
+            let wanted: Vec<_> = wanted_groups(situation).into_keys().map(String::from).collect();
             let firewall = &mut situation.firewall;
             for id in wanted.iter().filter_map(|name| firewall.ids.chosen.get(name)) {
                 firewall.deletions.remove(id);
@@ -97,9 +105,19 @@ impl Executor {
                     let spec = Arc::new(snapshot.spec(&self.name, &demand.spec).await?);
                     let candidates =
                         situation.catalog.as_ref().map(|all| all.candidates(&spec.constraints));
-                    Want { demand, spec, candidates }
+                    Want { demand, spec, candidates, pool_zones: None }
                 }
             });
+        }
+        // With many pools to place, one query for them all is the cheaper.
+        let all =
+            if situation.wants.len() > 20 { Some(snapshot.pool_censuses().await?) } else { None };
+        for want in &mut situation.wants {
+            want.pool_zones = match (&want.spec.pool, &all) {
+                (None, _) => None,
+                (Some(pool), Some(all)) => all.get(pool).map(Census::by_zone),
+                (Some(pool), None) => Some(snapshot.pool_census(&self.name, pool).await?.by_zone()),
+            };
         }
         Ok(())
     }

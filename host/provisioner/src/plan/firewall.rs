@@ -10,9 +10,13 @@ use super::{Action, Plan};
 use crate::situation::{Job, Situation, Wait};
 
 /// The rules of each group that some machine needs, by name.
-pub fn wanted_groups(situation: &Situation) -> BTreeMap<String, &Ports> {
-    let own = situation.port_sets.iter().filter_map(|ports| Some((ports.group()?, ports)));
-    let shared = (ENVIRONMENT_GROUP.to_owned(), &situation.environment.ports);
+pub fn wanted_groups(situation: &Situation) -> BTreeMap<&str, &Ports> {
+    let own = situation
+        .port_sets
+        .iter()
+        .chain(&situation.pools.ports)
+        .map(|(name, ports)| (name.as_str(), ports));
+    let shared = (ENVIRONMENT_GROUP, &situation.environment.ports);
     own.chain((!situation.is_drained()).then_some(shared)).collect()
 }
 
@@ -34,10 +38,7 @@ pub fn is_in_sync(group: &Group, wanted: &Ports) -> bool {
 
 /// The groups for an instance, once each exists and has been given its rules. A rule that the
 /// cloud refuses is reported, and does not hold machines back.
-pub(super) fn ready_groups(
-    situation: &Situation,
-    port_group: Option<&str>,
-) -> Result<Vec<String>, Wait> {
+pub(super) fn ready_groups(situation: &Situation, named: &[String]) -> Result<Vec<String>, Wait> {
     if !situation.configured.manages_ports() {
         return Ok(Vec::new());
     }
@@ -45,7 +46,7 @@ pub(super) fn ready_groups(
     let ready = |name: &str| {
         let ports = match name {
             ENVIRONMENT_GROUP => Some(&situation.environment.ports),
-            _ => situation.port_sets.iter().find(|ports| ports.group().as_deref() == Some(name)),
+            _ => situation.port_sets.get(name).or_else(|| situation.pools.ports.get(name)),
         };
         let attempt = firewall.attempts.get(name);
         match firewall.group(name) {
@@ -57,7 +58,7 @@ pub(super) fn ready_groups(
             _ => Err(attempt.and_then(Job::wait).or_else(|| firewall.list.wait())),
         }
     };
-    let names = [ENVIRONMENT_GROUP].into_iter().chain(port_group);
+    let names = [ENVIRONMENT_GROUP].into_iter().chain(named.iter().map(String::as_str));
     let groups: Result<_, _> = names.map(ready).collect();
     groups.map_err(|wait| wait.unwrap_or_else(|| Wait::open_ended("preparing its firewall groups")))
 }
@@ -77,13 +78,13 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
 
     let wanted = wanted_groups(situation);
     let mut writes = Vec::new();
-    for (name, ports) in &wanted {
+    for (&name, ports) in &wanted {
         let action = match firewall.group(name) {
-            None => Action::EnsureGroup { name: name.clone() },
+            None => Action::EnsureGroup { name: name.into() },
             Some(group) if is_in_sync(group, ports) => continue,
             Some(group) => {
                 let (open, close) = difference(group, ports);
-                Action::WriteRules { name: name.clone(), id: group.id.clone(), open, close }
+                Action::WriteRules { name: name.into(), id: group.id.clone(), open, close }
             }
         };
         let attempt = firewall.attempts.get(name);
@@ -122,10 +123,10 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
     }
 }
 
-fn is_unused(situation: &Situation, wanted: &BTreeMap<String, &Ports>, group: &Group) -> bool {
+fn is_unused(situation: &Situation, wanted: &BTreeMap<&str, &Ports>, group: &Group) -> bool {
     let chosen = situation.firewall.ids.chosen.get(&group.name) == Some(&group.id);
     let launching = situation.flights.values().any(|one| one.request.groups.contains(&group.id));
-    !(launching || (chosen && wanted.contains_key(&group.name)))
+    !(launching || (chosen && wanted.contains_key(group.name.as_str())))
 }
 
 fn spared_words(group: &Group) -> String {

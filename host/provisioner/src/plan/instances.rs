@@ -87,11 +87,10 @@ fn chores(situation: &Situation, plan: &mut Plan) {
             Goal::Regroup { .. } if !situation.configured.manages_ports() => {
                 Action::Regroup { id, join: Vec::new(), leave: Vec::new() }
             }
-            Goal::Regroup { port_group, present } => {
-                let port_group = port_group.as_deref();
+            Goal::Regroup { named, present } => {
                 // Joining a group before it has its rules would close ports for a moment.
-                let ready = super::firewall::ready_groups(situation, port_group).is_ok();
-                match situation.firewall.ids.difference(port_group, present).filter(|_| ready) {
+                let ready = super::firewall::ready_groups(situation, named).is_ok();
+                match situation.firewall.ids.difference(named, present).filter(|_| ready) {
                     Some((join, leave)) => Action::Regroup { id, join, leave },
                     None => continue,
                 }

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 
 use hostler_model::catalog::InstanceType;
+use hostler_model::manifest::Feature;
+use hostler_model::pool;
+use hostler_model::spec::Spot;
 
 use super::placement::{self, Choice};
 use super::{Action, Placement, Plan, firewall};
@@ -88,11 +91,22 @@ fn place(
             "the environment is at its limit, max-machines = {most}"
         )));
     }
-    let Choice { instance_type, zones, batch } =
-        placement::choose(situation, candidates, want.spec.spot, &budget.zones, plan.now)?;
+    let machines = want.pool_zones.clone().unwrap_or_else(|| budget.zones.clone());
+    let choose = |spot| {
+        placement::choose(situation, candidates, spot, &machines, plan.now).map(|one| (one, spot))
+    };
+    let (Choice { instance_type, zones, batch }, spot) = match want.spec.spot {
+        Spot::Only => choose(true),
+        Spot::Prefer if situation.configured.manifest.has(Feature::Spot) => {
+            choose(true).or_else(|_| choose(false))
+        }
+        _ => choose(false),
+    }?;
     // Asked for together, so that neither waits for the other.
     let image = image(situation, want, instance_type, plan);
-    let groups = firewall::ready_groups(situation, want.spec.ports.group().as_deref());
+    let named =
+        want.spec.pool.as_deref().map(pool::group).into_iter().chain(want.spec.ports.group());
+    let groups = firewall::ready_groups(situation, &named.collect::<Vec<_>>());
     let (image, groups) = (image?, groups?);
 
     let limits = [batch, setback.and_then(|setback| setback.batch)];
@@ -100,7 +114,7 @@ fn place(
         limits.into_iter().flatten().fold(situation.configured.manifest.start_batch, u32::min);
     let one_at_a_time = batch.is_some() || setback.is_some();
     let starts = if one_at_a_time { budget.starts.min(1) } else { budget.starts };
-    let shares = placement::spread(want.demand.count.min(budget.instances), &zones, &budget.zones);
+    let shares = placement::spread(want.demand.count.min(budget.instances), &zones, &machines);
     for (zone, count) in placement::batches(shares, largest).take(starts) {
         budget.starts -= 1;
         budget.instances -= u64::from(count);
@@ -108,6 +122,7 @@ fn place(
         plan.actions.push(Action::Launch(Box::new(Placement {
             spec: spec.clone(),
             count,
+            spot,
             zone: zone.into(),
             instance_type: instance_type.clone(),
             image: image.clone(),

@@ -4,6 +4,7 @@ mod firewall;
 mod instances;
 mod launches;
 mod placement;
+mod pool;
 #[cfg(test)]
 mod tests;
 
@@ -16,11 +17,14 @@ use hostler_model::ports::Rule;
 use tokio::time::Instant;
 
 pub use firewall::{is_in_sync, wanted_groups};
+pub use pool::{Member, PoolPlan, YOUTH, plan_pool};
 
 use crate::situation::{Job, LastLook, Situation, Wait};
 
 /// More than this many missing at once, and more than half, is likelier a fault than a loss.
 const BRAKE_AFTER: u64 = 5;
+/// So that reports from the cloud are not kept waiting while many pools are read.
+const POOLS_PER_PLAN: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -74,6 +78,9 @@ pub enum Action {
     DeleteGroup {
         id: String,
     },
+    /// Read a pool's members, and do as `plan_pool` says.
+    TendPool(String),
+    Expire,
     SetBrake(Brake),
     FinishDestroy,
 }
@@ -83,6 +90,7 @@ pub enum Action {
 pub struct Placement {
     pub spec: String,
     pub count: u32,
+    pub spot: bool,
     pub zone: String,
     pub instance_type: InstanceType,
     pub image: String,
@@ -133,6 +141,11 @@ pub fn plan(situation: &Situation, now: Instant) -> Plan {
         next: None,
     };
     plan.run_if_due(&situation.identify, Action::Identify);
+    // The brake comes first, so that no pool replaces anything in the plan that sets it.
+    brake(situation, &mut plan);
+    if plan.actions.iter().all(|action| *action == Action::Identify) {
+        pools(situation, &mut plan);
+    }
     if !situation.verified {
         // An empty environment that cannot be reached leaves nothing to wait for.
         let hopeless = situation.identify.wait().is_some() && situation.is_drained();
@@ -141,7 +154,6 @@ pub fn plan(situation: &Situation, now: Instant) -> Plan {
     }
     plan.run_if_due(&situation.load_catalog, Action::LoadCatalog);
     plan.busy |= situation.catalog.is_none() && situation.load_catalog.wait().is_none();
-    brake(situation, &mut plan);
     instances::plan(situation, &mut plan);
     firewall::plan(situation, &mut plan);
     launches::plan(situation, &mut plan);
@@ -156,6 +168,33 @@ fn brake(situation: &Situation, plan: &mut Plan) {
         (Brake::Armed, true) => plan.actions.push(Action::SetBrake(Brake::Held)),
         (Brake::Released, false) => plan.actions.push(Action::SetBrake(Brake::Armed)),
         _ => {}
+    }
+}
+
+fn pools(situation: &Situation, plan: &mut Plan) {
+    let mut due = Vec::new();
+    for (name, watch) in &situation.pools.watches {
+        if plan.is_due(watch.due.and(watch.due.max(watch.rested))) && due.len() < POOLS_PER_PLAN {
+            due.push(Action::TendPool(name.clone()));
+        }
+    }
+    plan.actions.extend(due);
+
+    let permits = situation.permits();
+    if plan.is_due(situation.expiry) {
+        let rests = !plan.is_due(situation.expiry_rests.or(Some(plan.now)));
+        match permits.hindrance() {
+            Some(hindrance) => {
+                plan.obstacles.push(Wait::open_ended(format!("expiry waits: {hindrance}")))
+            }
+            None if rests => {
+                let message =
+                    "many machines are long past their time, so they go a tenth at a time".into();
+                plan.obstacles.push(Wait { message, until: situation.expiry_rests });
+            }
+            None if permits.may_roll() => plan.actions.push(Action::Expire),
+            None => {}
+        }
     }
 }
 

@@ -43,7 +43,8 @@ fn idle(max_machines: u64, now: Instant) -> Situation {
     };
     let config =
         EnvironmentConfig { firewall: FirewallMode::None, max_machines, ..Default::default() };
-    let configured = Configured { name: "e".into(), config, manifest, component: String::new() };
+    let configured =
+        Configured { name: "e".into(), config, manifest, component: String::new(), check_in: None };
     let mut situation =
         Situation::new(Arc::new(configured), Environment::new("e", "test", "m".into()), now);
     (situation.identify, situation.audit) = Default::default();
@@ -64,11 +65,19 @@ fn want(spec: &str, count: u64) -> Want {
         zones: ZONES.map(String::from).into(),
     };
     let demand = Demand { spec: spec.into(), count, waiting: None };
-    Want { demand, spec: Arc::default(), candidates: Some(Ok(vec![of("cheap"), of("dear")])) }
+    Want {
+        demand,
+        spec: Arc::default(),
+        pool_zones: None,
+        candidates: Some(Ok(vec![of("cheap"), of("dear")])),
+    }
 }
 
 fn put(situation: &mut Situation, zone: &str, phase: Phase, machines: u64) {
-    situation.census.machines.insert(Slot { zone: zone.into(), phase, has_chore: false }, machines);
+    situation
+        .census
+        .machines
+        .insert(Slot { zone: zone.into(), phase, has_chore: false, awaits_agent: false }, machines);
 }
 
 fn dry(situation: &mut Situation, zone: &str, count: u32, partial: bool, now: Instant) {

@@ -23,7 +23,7 @@ pub enum Goal {
     Release,
     AssignAddress,
     Regroup {
-        port_group: Option<String>,
+        named: Vec<String>,
         present: Vec<String>,
     },
 }
@@ -34,10 +34,9 @@ impl Goal {
         Some(match machine.chore() {
             None => Self::Watch,
             Some(Chore::AssignAddress) => Self::AssignAddress,
-            Some(Chore::Regroup) => Self::Regroup {
-                port_group: machine.port_group.clone(),
-                present: instance.groups.clone(),
-            },
+            Some(Chore::Regroup) => {
+                Self::Regroup { named: machine.groups(), present: instance.groups.clone() }
+            }
         })
     }
 
@@ -45,7 +44,7 @@ impl Goal {
         match stray.fate {
             Fate::Stop => Some(Self::Stop),
             Fate::Release => Some(Self::Release),
-            Fate::Kept | Fate::Orphan => None,
+            Fate::Kept | Fate::Replaced | Fate::Orphan => None,
         }
     }
 

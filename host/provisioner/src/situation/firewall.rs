@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Job;
 
 pub struct Firewall {
-    /// None until they have been listed.
+    /// In order of id. None until they have been listed.
     groups: Option<Vec<Group>>,
     pub ids: GroupIds,
     pub list: Job,
@@ -45,7 +45,8 @@ impl Firewall {
     /// The group in use for this name.
     pub fn group(&self, name: &str) -> Option<&Group> {
         let id = self.ids.chosen.get(name)?;
-        self.groups()?.iter().find(|group| group.id == *id)
+        let groups = self.groups()?;
+        groups.get(groups.binary_search_by(|group| group.id.cmp(id)).ok()?)
     }
 
     pub fn change(&mut self, change: impl FnOnce(&mut Vec<Group>)) {

@@ -18,6 +18,7 @@ pub struct Flight {
     pub request: Arc<LaunchRequest>,
     pub spec: String,
     pub outstanding: u64,
+    pub may_fall_back: bool,
     pub job: Job,
     /// A call may have started instances that we have not heard of.
     pub in_doubt: bool,
@@ -46,6 +47,7 @@ impl Flight {
             request: Arc::new(launch.request.clone()),
             spec: launch.spec.clone(),
             outstanding: launch.outstanding(),
+            may_fall_back: launch.may_fall_back,
             job: Job::due(now),
             in_doubt,
             replay_until: replay_for.map(|left| now + left),

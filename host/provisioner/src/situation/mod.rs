@@ -5,6 +5,7 @@ mod agenda;
 mod firewall;
 mod job;
 mod launches;
+mod pools;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,15 +14,17 @@ use hostler_model::Invalid;
 use hostler_model::catalog::{Catalog, InstanceType};
 use hostler_model::census::Census;
 use hostler_model::deployment::Configured;
-use hostler_model::environment::Environment;
+use hostler_model::environment::{Brake, Environment};
 use hostler_model::ports::Ports;
 use hostler_model::spec::{Demand, Spec};
+use hostler_model::stray::Fate;
 use tokio::time::Instant;
 
 pub use agenda::{Agenda, Goal, Step, Task};
 pub use firewall::{Deletion, Firewall};
 pub use job::{Job, Wait, backoff};
 pub use launches::{Flight, Hindrances};
+pub use pools::{EarlyDeaths, Permits, PoolWatch, Pools};
 
 /// How many good look-ups, at the least, make an absence count.
 pub const LOOKS_TO_BELIEVE: u32 = 3;
@@ -33,7 +36,10 @@ pub struct Situation {
     pub environment: Environment,
     pub census: Census,
     pub wants: Vec<Want>,
-    pub port_sets: Vec<Ports>,
+    /// Machines' own ports, by the name of their group.
+    pub port_sets: BTreeMap<String, Ports>,
+    /// When a machine's time is next up.
+    pub expiry: Option<Instant>,
 
     /// The credential is known to reach the pinned account. Nothing else is called until it is.
     pub verified: bool,
@@ -55,6 +61,9 @@ pub struct Situation {
     /// Why the latest look-up by id failed, if it did.
     pub look_failure: Option<String>,
     pub firewall: Firewall,
+    pub pools: Pools,
+    /// Overdue machines go a few at a time, and the next not before this.
+    pub expiry_rests: Option<Instant>,
 }
 
 /// Pending machines of one spec.
@@ -62,6 +71,8 @@ pub struct Situation {
 pub struct Want {
     pub demand: Demand,
     pub spec: Arc<Spec>,
+    /// Its pool's machines, by zone.
+    pub pool_zones: Option<BTreeMap<String, u64>>,
     /// None until the catalog is loaded.
     pub candidates: Option<Result<Vec<InstanceType>, Invalid>>,
 }
@@ -89,7 +100,10 @@ impl Situation {
             environment,
             census: Census::default(),
             wants: Vec::new(),
-            port_sets: Vec::new(),
+            port_sets: BTreeMap::new(),
+            expiry: None,
+            expiry_rests: None,
+            pools: Pools::default(),
             verified: false,
             identify: Job::due(now),
             catalog: None,
@@ -108,6 +122,15 @@ impl Situation {
         }
     }
 
+    pub fn permits(&self) -> Permits {
+        Permits {
+            informed: self.verified && self.audited,
+            paused: self.environment.paused,
+            braked: self.environment.brake == Brake::Held,
+            orphans: self.census.strays(Fate::Orphan) > 0,
+        }
+    }
+
     /// No machine, launch or unwanted instance is left.
     pub fn is_drained(&self) -> bool {
         self.census.total() + self.census.leaving() == 0 && self.flights.is_empty()
@@ -119,6 +142,7 @@ impl Situation {
         self.images.retain(|_, image| image.job.is_running());
         self.firewall.try_again(now);
         self.agenda.hasten(now);
+        self.pools.end_backoffs(now);
         for job in [&mut self.identify, &mut self.load_catalog, &mut self.audit, &mut self.sweep] {
             job.hasten(now);
         }

@@ -1,10 +1,16 @@
 //! What the HTTP API takes and gives. The server and the CLI share these.
 
+mod agents;
+mod pools;
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+
+pub use agents::*;
+pub use pools::*;
 
 use crate::catalog::Hardware;
 use crate::constraints::Constraints;
@@ -14,6 +20,8 @@ use crate::machine::{Life, Status};
 use crate::manifest::{Manifest, Object};
 use crate::ports::{PortRequest, Ports};
 use crate::provider::Address;
+use crate::span::Span;
+use crate::spec::Spot;
 use crate::user_data::UserData;
 
 /// The most machines that one request adds or names.
@@ -22,9 +30,13 @@ pub const MAX_MACHINES: u64 = 1_000_000;
 pub const MAX_PAGE: u32 = 5000;
 
 /// The body of every refusal.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{error}")]
 pub struct Problem {
     pub error: String,
+    /// The keys of the value to blame, as a fleet's file has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub at: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -32,6 +44,7 @@ pub struct StatusView {
     /// Why the configuration file as it is now was refused. The last good one is in force.
     pub config_error: Option<String>,
     pub environments: Vec<EnvironmentView>,
+    pub pools: Vec<PoolView>,
     /// Files in the providers folder that were refused, with the reasons.
     pub provider_errors: Vec<String>,
     #[serde(flatten)]
@@ -90,6 +103,14 @@ pub struct MachineView {
     pub addresses: Vec<Address>,
     pub zone: Option<String>,
     pub hardware: Option<Hardware>,
+    /// Its instance is a spot instance.
+    pub spot: bool,
+    /// None where it does not check in.
+    pub agent: Option<AgentView>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub held_until: Option<Timestamp>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
 }
@@ -102,11 +123,12 @@ pub struct MachineDetail {
     pub nonce: Option<String>,
     pub image: String,
     pub constraints: Constraints,
-    pub spot: bool,
+    pub ssh_host_keys: Vec<String>,
+    pub manages_ports: bool,
     pub tags: BTreeMap<String, String>,
     #[schema(value_type = Object)]
     pub options: Object,
-    /// Its own ports. The environment's are open too.
+    /// Its own ports. Its environment's and its pool's are open too.
     pub ports: Ports,
 }
 
@@ -122,6 +144,7 @@ pub struct MachinePage {
 #[into_params(parameter_in = Query)]
 pub struct MachineQuery {
     pub environment: Option<String>,
+    pub pool: Option<String>,
     pub status: Option<Status>,
     pub after: Option<MachineId>,
     /// 1,000 unless given; at most 5,000.
@@ -140,7 +163,9 @@ pub struct AddMachines {
     pub image: Option<String>,
     pub constraints: Constraints,
     pub zone: Option<String>,
-    pub spot: bool,
+    pub spot: Spot,
+    /// Removed this long after it is added.
+    pub ttl: Option<Span>,
     /// In base64.
     pub user_data: UserData,
     pub ssh_keys: Vec<String>,
@@ -170,6 +195,9 @@ pub struct RemoveMachines {
     pub keep_instance: bool,
     #[serde(default)]
     pub force: bool,
+    /// Lower their pools' counts, so that they are not replaced.
+    #[serde(default)]
+    pub shrink: bool,
     /// Only say which machines would go.
     #[serde(default)]
     pub dry_run: bool,
@@ -192,17 +220,19 @@ pub struct DestroyEnvironment {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChangePorts {
-    /// Give either a machine or an environment.
+    /// Give one of a machine, a pool and an environment.
+    pub pool: Option<String>,
     pub machine: Option<String>,
     pub environment: Option<String>,
     pub open: Vec<PortRequest>,
     pub close: Vec<PortRequest>,
 }
 
-/// Ports that are open on every machine of an environment, or else on the machines named.
+/// Ports that are open on every machine of an environment, or else of the pool or machines named.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PortsView {
     pub environment: String,
+    pub pool: Option<String>,
     pub machines: Option<MachineIds>,
     pub rules: Ports,
 }
@@ -225,7 +255,10 @@ pub struct PortsQuery {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WaitFor {
-    /// With neither of these, everything is waited for.
+    /// Wait for machines to check in, too.
+    pub ready: bool,
+    /// With none of these three, everything is waited for.
+    pub pools: Option<Vec<String>>,
     pub environment: Option<String>,
     pub machines: Option<MachineIds>,
     /// How long the answer may be held back; at most 60,000.
@@ -240,6 +273,8 @@ pub struct Progress {
     pub halted: bool,
     pub counts: BTreeMap<Status, u64>,
     pub unsettled: u64,
+    /// Pools that go no further without a person's help.
+    pub paused_pools: u64,
     /// Machines that are not running and will not without a person's help.
     pub stuck: u64,
     pub reasons: Vec<Obstacle>,
@@ -314,4 +349,13 @@ pub struct Finding {
     pub check: String,
     pub ok: bool,
     pub detail: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HoldMachines {
+    /// Ids, names or ranges.
+    pub machines: Vec<String>,
+    #[serde(default)]
+    pub hold: Hold,
 }
