@@ -3,6 +3,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # The tests spend most of their time waiting, so more run at once than there are cores.
 TEST_THREADS ?= 4
 LINTERS := target/linters
+TOOLS := target/tools
 OPENSTACK := tests/labs/openstack/lab
 LAB_TESTS := cargo test --locked --workspace --test end-to-end -- --ignored --test-threads 1
 
@@ -19,7 +20,7 @@ test: wasm-target
 
 # Needs root and Debian 12: it starts a real OpenStack on loopback. Tokens that last a minute make
 # its services log in for every request, which is slow, so only one test has them.
-test-labs: wasm-target
+test-labs: wasm-target $(TOOLS)/installed
 	cargo test --locked --workspace --no-run
 	lab=$$(mktemp -d) && trap '$(OPENSTACK) down $$lab; rm -rf $$lab' EXIT && \
 	$(OPENSTACK) up $$lab && $(LAB_TESTS) --skip short_tokens && \
@@ -42,4 +43,12 @@ wasm-target:
 $(LINTERS)/installed: tests/linters.txt
 	python3 -m venv $(LINTERS)
 	$(LINTERS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+# Ansible and cloud-init, to judge what Hostler writes for them. cloud-init is unpacked, not installed.
+$(TOOLS)/installed: tests/tools.txt
+	python3 -m venv --clear $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet --requirement $<
+	cd $(TOOLS) && (apt-get -q download cloud-init || (apt-get -q update && apt-get -q download cloud-init))
+	dpkg-deb -x $(TOOLS)/cloud-init_*.deb $(TOOLS)/cloud-init
 	touch $@

@@ -9,7 +9,8 @@ from . import ec2
 from .hostler import Cost, serving
 
 Costs = dict[str, Cost]
-PARTS = ("floor", "tofu", "scale")
+DUMMY = 'provider = "dummy"\nmax-machines = 1000000'
+PARTS = ("floor", "tofu", "scale", "pools")
 
 
 def median(runs: int, measure: Callable[[], Costs]) -> Costs:
@@ -57,7 +58,7 @@ def on_dummy(binary: Path, count: int) -> Costs:
         "add one": ["machine add --wait"],
         "destroy": ["env destroy bench --yes"],
     }
-    with serving(binary, 'provider = "dummy"\nmax-machines = 1000000', {}) as host:
+    with serving(binary, DUMMY, {}) as host:
         return {phase: host.measure(*commands) for phase, commands in phases.items()}
 
 
@@ -70,6 +71,29 @@ def scale(binary: Path, runs: int) -> None:
         print(
             f"=> {phase}: 100,000 take {cost.wall_s / small[phase].wall_s:.1f}x the time of 10,000"
         )
+
+
+def in_fleet(binary: Path, others: int) -> Costs:
+    """One pool grows and shrinks by 100, beside `others` pools of 100 machines."""
+    with serving(binary, DUMMY, {}) as host:
+        fleet = Path(host.env["HOSTLER_HOME"]) / "fleet.toml"
+        pools = [f"[pools.p{number}]\ncount = 100\n" for number in range(others)]
+        fleet.write_text("".join(pools) + "[pools.one]\n")
+        there_and_back = [f"pool scale one {count} --yes --wait" for count in (100, 0)]
+        return {
+            "apply": host.measure(f"apply {fleet}", "wait --timeout 10m"),
+            "apply again": host.measure(f"apply {fleet}"),
+            "scale x20": host.measure(*there_and_back * 10),
+        }
+
+
+def pools(binary: Path, runs: int) -> None:
+    empty, full = (
+        show(f"{others} pools", median(runs, partial(in_fleet, binary, others)))
+        for others in (0, 500)
+    )
+    ratio = full["scale x20"].wall_s / empty["scale x20"].wall_s
+    print(f"=> scaling one pool beside 50,000 machines takes {ratio:.2f}x its time alone")
 
 
 def main() -> None:
@@ -85,6 +109,8 @@ def main() -> None:
         on_ec2(binary, 1000, arguments.runs, with_tofu=False)
     if "scale" in parts:
         scale(binary, arguments.runs)
+    if "pools" in parts:
+        pools(binary, arguments.runs)
 
 
 if __name__ == "__main__":

@@ -61,6 +61,7 @@ async fn specs_and_nonces(
 ) -> Result<HashSet<String>> {
     let filter = MachineFilter {
         environment: Some(environment),
+        pool: None,
         phases: &[Phase::Pending, Phase::Launching, Phase::Dying],
         after: Some(MachineId(ids.start() - 1)),
         through: Some(MachineId(*ids.end())),

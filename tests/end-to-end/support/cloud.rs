@@ -68,7 +68,7 @@ impl World {
             let id = format!("i-{:03}", self.launched);
             self.launched += 1;
             let mut instance = self.newborn.clone();
-            for key in ["nonce", "zone", "mark"] {
+            for key in ["nonce", "zone", "mark", "user_data"] {
                 instance[key] = launch[key].clone();
             }
             instance["id"] = id.as_str().into();

@@ -145,6 +145,22 @@ impl Host {
         self.run("wait --timeout 5m");
     }
 
+    /// Applies a fleet, whatever it destroys.
+    #[track_caller]
+    pub fn apply(&self, fleet: &str) -> String {
+        self.write("fleet.toml", fleet);
+        self.run("apply fleet.toml --yes")
+    }
+
+    pub fn machine_ids(&self) -> Vec<String> {
+        self.machines().iter().map(|machine| text(&machine["id"])).collect()
+    }
+
+    /// Has machines check in from now on.
+    pub fn publish(&self, environments: &str) {
+        self.configure(&format!("public-url = '{}'\n{environments}", self.client().0));
+    }
+
     pub fn machines(&self) -> Vec<Value> {
         items(&self.json("status")["machines"]).to_vec()
     }

@@ -94,8 +94,8 @@ impl Provider for Probe {
         endpoints: &["api"],
         start_batch: 100,
         id_batch: 100,
-        max_user_data_bytes: 1024,
-        features: &[],
+        max_user_data_bytes: 16 * 1024,
+        features: &["spot"],
     };
 
     type Settings = Nothing;
@@ -131,9 +131,10 @@ impl Provider for Probe {
     }
 
     fn start_instances(&self, launch: &Launch, _options: Nothing) -> Result<Started> {
-        let Launch { nonce, count, zone, name, .. } = launch;
+        let Launch { nonce, count, zone, name, spot, image, .. } = launch;
+        let user_data = String::from_utf8_lossy(&launch.user_data);
         let reply = self
-            .call("start", json!({"nonce": nonce, "count": count, "zone": zone, "name": name}))?;
+            .call("start", json!({"nonce": nonce, "count": count, "zone": zone, "name": name, "spot": spot, "image": image, "user_data": user_data}))?;
         Ok(Started {
             instances: each(&reply["instances"], instance),
             complete: reply["complete"] == true,
