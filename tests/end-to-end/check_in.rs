@@ -111,6 +111,10 @@ fn a_secret_works_once_for_its_own_launch_and_a_token_for_nothing_else() {
     }
     assert_eq!(post(&host, "agent/report", &token, &json!({"status": "a\u{1b}[2J"})).0, 200);
     assert_eq!(host.machine("0")["agent"]["status"], r"a\u{1b}[2J");
+    host.run("machine hold 0");
+    assert_eq!(post(&host, "agent/hold", &token, &json!({"release": true})).0, 200);
+    assert_eq!(post(&host, "agent/remove", &token, &json!({})).0, 409);
+    assert!(host.machine("0")["held_until"].is_string());
     host.terminate();
     assert!(
         !String::from_utf8_lossy(&std::fs::read(host.path("hostler.db")).unwrap()).contains(&token)

@@ -14,7 +14,10 @@ fn a_machine_goes_when_its_time_is_up_unless_it_is_held() {
     host.run("machine hold 1");
     host.run("env resume demo");
     eventually("two expired", || host.machine_ids() == ["1"]);
-    host.run("machine hold 1 --release");
+    host.run("machine replace 1");
+    host.settle();
+    assert_eq!(host.machine_ids(), ["3"]);
+    host.run("machine hold 3 --release");
     eventually("the last expired", || host.machines().is_empty());
 }
 

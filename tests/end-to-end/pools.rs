@@ -56,6 +56,7 @@ fn two_hundred_on_ec2_come_up_in_few_calls_heal_and_roll_within_the_budget() {
     });
     host.settle();
     assert_eq!((lab.live().len(), &lab.stats()["launched"]), (200, &json!(420)));
+    assert!(host.zones().values().all(|machines| *machines == 40), "{:?}", host.zones());
     host.run("pool remove web --yes");
     host.settle();
     assert!(lab.live().is_empty() && lab.groups().is_empty());
@@ -229,6 +230,10 @@ fn shrinking_spares_the_held_and_keeps_the_zones_even() {
     host.settle();
     let zones = || host.json("pool list")[0]["zones"].clone();
     assert_eq!(zones(), json!({"zone-a": 3, "zone-b": 3, "zone-c": 3}));
+    host.write("fleet.toml", web("count = 9\nmax-age = '1s'"));
+    eventually("the plan said what max-age would replace", || {
+        host.json("apply fleet.toml --dry-run")["pools"][0]["replace"] == 9
+    });
     host.run("machine hold 13 --for 2h");
     assert_has(host.fails("pool scale web 3"), "add --yes");
     host.run("pool scale web 3 --yes --wait");

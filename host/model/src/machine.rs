@@ -1,6 +1,6 @@
 //! A machine: the lasting wish for one instance.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -187,6 +187,9 @@ pub struct Machine {
     pub expires_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub held_until: Option<Timestamp>,
+    /// The part of the hold that the machine cannot undo itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held_by_operator: Option<Timestamp>,
     /// The environment's revision when an order last changed it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ordered: i64,
@@ -232,6 +235,7 @@ impl Machine {
             agent: None,
             expires_at: None,
             held_until: None,
+            held_by_operator: None,
             ordered: 0,
         }
     }
@@ -253,6 +257,13 @@ impl Machine {
 
     pub fn is_ready(&self) -> bool {
         self.phase == Phase::Running && !self.awaits_agent()
+    }
+
+    /// It has run for under a minute, or has yet to check in.
+    pub fn is_young(&self, now: Timestamp) -> bool {
+        let since = self.instance.as_ref().and_then(|instance| instance.running_since);
+        self.agent.as_ref().is_some_and(|agent| agent.token.is_none())
+            || since.is_none_or(|since| now.duration_since(since) < SignedDuration::from_secs(60))
     }
 
     pub fn is_held(&self, now: Timestamp) -> bool {

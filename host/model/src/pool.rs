@@ -148,6 +148,10 @@ pub struct Pool {
     pub removing: bool,
     /// Why its roll was paused.
     pub paused: Option<String>,
+    /// It has members that a changed spec or a roll has outdated.
+    pub outdated: bool,
+    /// A member has asked to go while it was young, and the provisioner has yet to back off.
+    pub quit_young: bool,
     pub state: PoolState,
     pub reason: Option<Reason>,
 }
@@ -190,6 +194,8 @@ impl Pool {
             count: count.or(present.map(|one| one.count)).unwrap_or(0),
             rolled_before: present.map_or(MachineId(0), |one| one.rolled_before),
             removing: false,
+            outdated: present.is_some_and(|one| one.outdated),
+            quit_young: false,
             paused: present
                 .filter(|one| one.template == template)
                 .and_then(|one| one.paused.clone()),

@@ -31,6 +31,16 @@ fn because(what: &str, error: &wasmtime::Error) -> Invalid {
     invalid!("{what}: {}", plain(&format!("{error:#}"), 400))
 }
 
+/// Compiling takes more memory than all else that a small host does, and glibc would keep it.
+fn return_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: it takes no pointer, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 impl Component {
     pub(crate) async fn load(linker: &Linker<Call>, bytes: Vec<u8>) -> Result<Self, Invalid> {
         match bytes.get(..8) {
@@ -43,7 +53,11 @@ impl Component {
             _ => return Err(invalid!("it is not a WebAssembly component")),
         }
         let engine = linker.engine().clone();
-        let compile = move || wasmtime::component::Component::from_binary(&engine, &bytes);
+        let compile = move || {
+            let compiled = wasmtime::component::Component::from_binary(&engine, &bytes);
+            return_free_memory();
+            compiled
+        };
         let compiled = tokio::task::spawn_blocking(compile).await;
         let compiled = compiled.map_err(|panic| invalid!("it cannot be compiled: {panic}"))?;
         let compiled =

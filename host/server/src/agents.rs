@@ -12,6 +12,7 @@ use hostler_model::ids::MachineId;
 use hostler_model::launch::Launch;
 use hostler_model::ledger::Ledger;
 use hostler_model::machine::{Life, Machine};
+use hostler_model::pool::Pool;
 use hostler_store::Transaction;
 
 use crate::problem::{Body, Refusal, Reply};
@@ -153,7 +154,7 @@ pub async fn hold(
     Body(hold): Body<Hold>,
 ) -> Reply<MachineId> {
     change(api.store.order(&machine.environment).await?, machine.id, |ledger| {
-        ledger.hold(machine.id, &hold)
+        ledger.hold_self(machine.id, &hold)
     })
     .await
 }
@@ -162,8 +163,15 @@ pub async fn hold(
 #[utoipa::path(post, path = "/v1/agent/remove", operation_id = "remove_self",
     responses((status = OK, body = MachineId), (status = "default", body = Problem)))]
 pub async fn remove(State(api): State<Api>, Caller(machine): Caller) -> Reply<MachineId> {
-    change(api.store.order(&machine.environment).await?, machine.id, |ledger| {
-        ledger.dismiss(machine.id, "it asked to go")
-    })
-    .await
+    let mut order = api.store.order(&machine.environment).await?;
+    let now = order.ledger.now;
+    if machine.held_by_operator > Some(now) {
+        return Err(Refusal::new(StatusCode::CONFLICT, "an operator is holding this machine"));
+    }
+    // Or a job that fails at once would have machines launched without end.
+    if let Some(name) = machine.pool().filter(|_| machine.is_young(now)) {
+        let pool = order.read().known_pool(name).await?;
+        order.save_pool(&Pool { quit_young: true, ..pool }, true).await?;
+    }
+    change(order, machine.id, |ledger| ledger.dismiss(machine.id, "it asked to go")).await
 }

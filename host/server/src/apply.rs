@@ -11,8 +11,8 @@ use hostler_model::catalog::Catalog;
 use hostler_model::config::Mistake;
 use hostler_model::deployment::Deployment;
 use hostler_model::invalid;
-use hostler_model::machine::Life;
-use hostler_model::pool::{self, Declared, Pool};
+use hostler_model::machine::{Life, Phase};
+use hostler_model::pool::{self, Declared, OnStop, Pool};
 use hostler_model::provider::ErrorKind;
 use hostler_store::{MachineFilter, PAGE};
 use jiff::Timestamp;
@@ -97,7 +97,11 @@ impl Planner<'_> {
                 let held = member.is_held(now) && !pool.removing;
                 alive += 1;
                 free += u64::from(!held);
-                superseded += u64::from(!held && pool.has_moved_on_from(member));
+                let stopped =
+                    member.phase == Phase::Stopped && pool.policy.on_stop == OnStop::Replace;
+                let aged = pool.retirement(member).is_some_and(|at| at <= now);
+                superseded +=
+                    u64::from(!held && (pool.has_moved_on_from(member) || aged || stopped));
             }
         }
         let (start, stop) =
@@ -164,6 +168,15 @@ impl Planner<'_> {
             None => PoolChange { start: pool.count, ..untouched(&pool, PoolAction::Create) },
         };
         change.changes = changes.into_iter().flatten().map(String::from).collect();
+        if present.is_none() && declared.count.is_none() {
+            self.notes.push(format!(
+                "pool {0} has no count, so it is empty until `hostler pool scale {0} N`",
+                pool.name
+            ));
+        }
+        let closing =
+            present.iter().flat_map(|present| present.ports.rules().difference(pool.ports.rules()));
+        self.notes.extend(closing.map(|rule| format!("pool {} closes {rule}", pool.name)));
         if change.start > 0 || present.is_none_or(|present| present.template != pool.template) {
             self.resolve(&pool, &mut change).await?;
         }

@@ -112,7 +112,8 @@ impl Store {
         order.ledger.dismiss(id, "it was replaced")?;
         order.flush().await?;
         let shape = |new: &mut Machine| {
-            (new.name, new.member, new.expires_at) = (old.name, old.member, old.expires_at)
+            (new.name, new.member, new.expires_at) = (old.name, old.member, old.expires_at);
+            (new.held_until, new.held_by_operator) = (old.held_by_operator, old.held_by_operator);
         };
         let ids = order.add_machines(&spec, 1, &format!("in place of machine {id}"), shape).await?;
         order.commit().await.map(|_| ids)

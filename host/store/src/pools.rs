@@ -140,7 +140,7 @@ impl Transaction {
         // This ends the backoff, too.
         self.ledger.environment.retried = self.ledger.environment.revision;
         let pool = self.change_pool(name, |pool| {
-            if pool.state == PoolState::Paused {
+            if pool.state == PoolState::Paused && pool.outdated {
                 pool.paused = None;
                 return Ok("its roll goes on".into());
             }

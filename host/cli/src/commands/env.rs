@@ -150,7 +150,10 @@ impl Session {
             .collect();
         match remains.as_slice() {
             [] => self.tell(format!("Destroyed: the cloud shows nothing of {name}.")),
-            _ if self.json => Ok(output::notes(&remains)),
+            _ if self.json => {
+                output::notes(&remains);
+                Ok(())
+            }
             _ => self
                 .tell(format!("The machines are gone. This remains:\n  {}", remains.join("\n  "))),
         }

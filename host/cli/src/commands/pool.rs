@@ -1,6 +1,5 @@
 use anyhow::Result;
 use hostler_model::api::{PoolView, ScalePool};
-use hostler_model::pool::PoolState;
 use hostler_model::text::{count, some_of};
 
 use super::wait::{Goal, Waiting};
@@ -89,9 +88,6 @@ impl Session {
         let pool: PoolView = self.client.post(&["pools", &name, verb], &body).await?;
         self.show(&pool, |pool| match verb {
             "scale" => format!("Pool {name} is to have {}.", count(pool.count, "machine")),
-            "roll" if pool.state == PoolState::Paused => {
-                format!("The roll of pool {name} goes on.")
-            }
             "roll" => format!("Rolling pool {name}."),
             _ => format!("Removing pool {name}."),
         })?;

@@ -1,5 +1,7 @@
 //! Changes that people ask for.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::Ledger;
@@ -9,8 +11,11 @@ use crate::environment::{Brake, Health};
 use crate::event::EventKind;
 use crate::ids::MachineId;
 use crate::machine::{Life, Machine, Phase};
+use crate::span::Span;
 use crate::stray::{Fate, Stray};
 use crate::{Invalid, invalid};
+
+const LONGEST_OWN_HOLD: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Removal {
@@ -120,6 +125,22 @@ impl Ledger {
     }
 
     pub fn hold(&mut self, id: MachineId, hold: &Hold) -> Result<(), Invalid> {
+        self.set_hold(id, hold)?;
+        self.machines.entry(id).and_modify(|machine| machine.held_by_operator = machine.held_until);
+        Ok(())
+    }
+
+    /// A machine's own hold has to be renewed, and cannot shorten an operator's.
+    pub fn hold_self(&mut self, id: MachineId, hold: &Hold) -> Result<(), Invalid> {
+        let asked = hold.duration.map_or(LONGEST_OWN_HOLD, |span| span.0.min(LONGEST_OWN_HOLD));
+        self.set_hold(id, &Hold { duration: Some(Span(asked)), release: hold.release })?;
+        self.machines
+            .entry(id)
+            .and_modify(|one| one.held_until = one.held_until.max(one.held_by_operator));
+        Ok(())
+    }
+
+    fn set_hold(&mut self, id: MachineId, hold: &Hold) -> Result<(), Invalid> {
         let alive =
             self.machines.get_mut(&id).filter(|machine| machine.phase.life() == Life::Alive);
         let machine = alive.ok_or_else(|| invalid!("machine {id} is being removed"))?;

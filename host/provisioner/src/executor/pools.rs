@@ -1,10 +1,11 @@
 //! Keeps pools true, and removes machines whose time is up. Each decision is made and recorded in
 //! one transaction, so no order can come between.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use hostler_model::event::EventKind;
+use hostler_model::ids::MachineId;
 use hostler_model::machine::Phase;
 use hostler_model::pool::{self, Pool, PoolState};
 use hostler_store::{MachineFilter, PAGE, Result, Snapshot, Transaction};
@@ -13,10 +14,12 @@ use tokio::time::Instant;
 
 use super::Executor;
 use super::records::{is_same, reason};
-use crate::plan::{Member, PoolPlan, YOUTH, plan_pool};
+use crate::plan::{Member, PoolPlan, plan_pool};
 use crate::situation::{EarlyDeaths, PoolWatch, Wait};
 
 const REST_PER_READ: u32 = 8;
+/// How long a roll's next step waits for the whole of the last one.
+const WAVE_PATIENCE: Duration = Duration::from_secs(10);
 /// Early deaths in a row that pause a roll.
 const DEATHS_TO_PAUSE: u32 = 2;
 /// An expiry that is later than this was slept through, or the clock has jumped.
@@ -52,13 +55,9 @@ async fn read_members(
                 .instance
                 .as_ref()
                 .and_then(|one| one.running_since)
-                .filter(|_| machine.is_ready());
-            let proves_the_spec = |deaths: &mut EarlyDeaths| {
-                since.is_some_and(|since| {
-                    since > deaths.latest && wall.duration_since(since) > YOUTH
-                })
-            };
-            watch.deaths.take_if(proves_the_spec);
+                .filter(|_| machine.is_ready() && !machine.is_young(wall));
+            // A member that came after the deaths, and has lasted, shows that they are over.
+            watch.deaths.take_if(|deaths| since > Some(deaths.latest));
             times.extend(
                 [machine.held_until, pool.retirement(&machine)]
                     .into_iter()
@@ -125,6 +124,40 @@ fn back_off(
     Some(wait.clone())
 }
 
+/// A roll that took a step for every member that came or went would break up into ever smaller
+/// launches, and clouds limit calls more than instances.
+fn roll_in_waves(members: &[Member], plan: &mut PoolPlan, watch: &mut PoolWatch) {
+    if plan.state != PoolState::Rolling
+        || plan.early_death.is_some()
+        || (plan.add == 0 && plan.remove.is_empty())
+    {
+        return;
+    }
+    let (now, under_way) = (
+        Instant::now(),
+        members.iter().any(|member| !member.phase.is_settled() || member.is_checking_in()),
+    );
+    match watch.stepped.map(|stepped| stepped + WAVE_PATIENCE).filter(|at| under_way && *at > now) {
+        Some(at) => {
+            (plan.add, plan.remove) = (0, Vec::new());
+            watch.due = watch.due.into_iter().chain([at]).min();
+        }
+        None => watch.stepped = Some(now),
+    }
+}
+
+fn outdated_zones(members: &[Member], going: &[(MachineId, &str)]) -> BTreeMap<String, u64> {
+    let going: HashSet<_> = going.iter().map(|(id, _)| id).collect();
+    let mut zones = BTreeMap::new();
+    for member in members
+        .iter()
+        .filter(|one| one.is_outdated() && one.phase.holds_instance() && !going.contains(&one.id))
+    {
+        *zones.entry(member.zone.clone().unwrap_or_default()).or_default() += 1;
+    }
+    zones
+}
+
 impl Executor {
     pub(super) async fn read_pools(
         &mut self,
@@ -177,7 +210,11 @@ impl Executor {
         }
 
         let (mut pool, mut plan) = (stored.clone(), plan_pool(&stored, &members, permits));
+        if std::mem::take(&mut pool.quit_young) {
+            plan.early_death = Some("it asked to go");
+        }
         let wait = back_off(&mut pool, &members, &mut plan, watch);
+        roll_in_waves(&members, &mut plan, watch);
         if plan.state == PoolState::Steady {
             pool.paused = None;
         }
@@ -188,6 +225,8 @@ impl Executor {
             pool.reason = new_reason;
         }
         pool.state = plan.state;
+        pool.outdated = members.iter().any(|member| member.superseded && member.is_outdated());
+        watch.outdated_zones = outdated_zones(&members, &plan.remove);
         if let Some(wait) =
             wait.filter(|_| pool.state == PoolState::Paused && stored.state != PoolState::Paused)
         {

@@ -118,6 +118,11 @@ impl Executor {
                 (Some(pool), Some(all)) => all.get(pool).map(Census::by_zone),
                 (Some(pool), None) => Some(snapshot.pool_census(&self.name, pool).await?.by_zone()),
             };
+            let watch = want.spec.pool.as_ref().and_then(|pool| situation.pools.watches.get(pool));
+            for (zone, machines) in want.pool_zones.iter_mut().flatten() {
+                let outdated = watch.and_then(|watch| watch.outdated_zones.get(zone));
+                *machines = machines.saturating_sub(outdated.copied().unwrap_or(0));
+            }
         }
         Ok(())
     }

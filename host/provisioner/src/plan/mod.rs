@@ -17,7 +17,7 @@ use hostler_model::ports::Rule;
 use tokio::time::Instant;
 
 pub use firewall::{is_in_sync, wanted_groups};
-pub use pool::{Member, PoolPlan, YOUTH, plan_pool};
+pub use pool::{Member, PoolPlan, plan_pool};
 
 use crate::situation::{Job, LastLook, Situation, Wait};
 

@@ -7,12 +7,9 @@ use hostler_model::ids::MachineId;
 use hostler_model::machine::{Life, Machine, Phase};
 use hostler_model::pool::{OnStop, Pool, PoolState};
 use hostler_model::text::count;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::situation::Permits;
-
-/// A member that ran for less than this died young.
-pub const YOUTH: SignedDuration = SignedDuration::from_secs(60);
 
 /// What the planner needs of a machine. A large pool's records would not fit in memory.
 #[derive(Clone, Debug)]
@@ -35,7 +32,6 @@ pub struct Member {
 
 impl Member {
     pub fn of(machine: Machine, pool: &Pool, overdue: bool, now: Timestamp) -> Self {
-        let since = machine.instance.as_ref().and_then(|instance| instance.running_since);
         let agent = machine.agent.as_ref().map(|agent| agent.state(now));
         Self {
             id: machine.id,
@@ -45,15 +41,18 @@ impl Member {
             held: machine.is_held(now),
             superseded: pool.has_moved_on_from(&machine),
             aged: pool.retirement(&machine).is_some_and(|at| at <= now),
-            young: agent == Some(AgentState::Pending)
-                || since.is_none_or(|since| now.duration_since(since) < YOUTH),
+            young: machine.is_young(now),
             overdue,
             zone: machine.zone,
             message: machine.message,
         }
     }
 
-    fn is_outdated(&self) -> bool {
+    pub fn is_checking_in(&self) -> bool {
+        self.phase == Phase::Running && !self.available
+    }
+
+    pub fn is_outdated(&self) -> bool {
         (self.superseded || self.aged) && !self.held
     }
 
@@ -230,7 +229,30 @@ pub fn plan_pool(pool: &Pool, members: &[Member], permits: Permits) -> PoolPlan 
         }
         plan.add = plan.add.min(room);
     }
+    explain_standstill(&kept, &leaving, &mut plan);
     plan
+}
+
+/// Says why outdated members stay, where nothing is under way that would change that.
+fn explain_standstill(kept: &[&Member], leaving: &[&Member], plan: &mut PoolPlan) {
+    let moves = |member: &&Member| !member.phase.is_settled() || member.is_checking_in();
+    if plan.add > 0 || !plan.remove.is_empty() || !leaving.is_empty() || kept.iter().any(moves) {
+        return;
+    }
+    let held = number(kept, |member| member.held && (member.superseded || member.aged));
+    match (plan.state, kept.iter().find(|member| !member.available && !member.is_outdated())) {
+        (PoolState::Rolling, Some(Member { id, phase, .. })) if plan.reason.is_some() => {
+            let words = format!(
+                "the roll waits, since machine {id} is {} and `max-unavailable` allows no more",
+                phase.status()
+            );
+            plan.stall(PoolState::Paused, Some(words));
+        }
+        (PoolState::Steady, _) if held > 0 && plan.reason.is_none() => {
+            plan.reason = Some(format!("{} outdated, and held", count(held, "machine")));
+        }
+        _ => {}
+    }
 }
 
 fn heal(pool: &Pool, permits: Permits, kept: &mut Vec<&Member>, plan: &mut PoolPlan) {
@@ -324,6 +346,18 @@ mod tests {
         {
             assert_eq!(removed(&plan_pool(&pool(count, 1, 0), &members, FREE)), expected);
         }
+    }
+
+    #[test]
+    fn a_roll_that_a_stopped_member_blocks_names_it() {
+        let old = Member { superseded: true, ..member(0, "a", Phase::Running) };
+        let plan = plan_pool(
+            &pool(2, 1, 0),
+            &[old, member(1, "a", Phase::Stopped), member(2, "a", Phase::Running)],
+            FREE,
+        );
+        assert_eq!(plan.state, PoolState::Paused);
+        assert!(plan.reason.unwrap().contains("machine 1 is stopped"));
     }
 
     #[test]

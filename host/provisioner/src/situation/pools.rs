@@ -48,6 +48,10 @@ pub struct PoolWatch {
     /// Since when each member that is not ready has had its instance.
     pub booting: HashMap<MachineId, Instant>,
     pub deaths: Option<EarlyDeaths>,
+    /// Outdated members by zone. They are about to go, so new ones are spread without them.
+    pub outdated_zones: BTreeMap<String, u64>,
+    /// When its roll last added or removed members.
+    pub stepped: Option<Instant>,
 }
 
 pub struct EarlyDeaths {
