@@ -11,7 +11,7 @@ use console::style;
 use hostler_model::api::Obstacle;
 use hostler_model::ids::MachineIds;
 use hostler_model::machine::Status;
-use hostler_model::text::{count, plain};
+use hostler_model::text::{count, plain, some_of};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -78,6 +78,11 @@ pub fn counts(counts: &BTreeMap<Status, u64>) -> String {
     let parts: Vec<_> =
         counts.iter().map(|(status, machines)| format!("{machines} {status}")).collect();
     if parts.is_empty() { "none".into() } else { parts.join(", ") }
+}
+
+/// `zone-a 50, zone-b 50`.
+pub fn zones(zones: &BTreeMap<String, u64>) -> String {
+    some_of(zones.iter().map(|(zone, machines)| format!("{zone} {machines}")), 6)
 }
 
 /// `machine 3`, `100 machines (0-99)`.

@@ -239,6 +239,10 @@ impl Pool {
             || member.member.as_ref().is_none_or(|one| one.template != self.template)
     }
 
+    pub fn has_aged(&self, member: &Machine, now: Timestamp) -> bool {
+        self.retirement(member).is_some_and(|at| at <= now)
+    }
+
     /// When the member reaches `max-age`.
     pub fn retirement(&self, member: &Machine) -> Option<Timestamp> {
         Some(self.policy.max_age?.after(member.instance.as_ref()?.running_since?))

@@ -99,7 +99,7 @@ impl Planner<'_> {
                 free += u64::from(!held);
                 let stopped =
                     member.phase == Phase::Stopped && pool.policy.on_stop == OnStop::Replace;
-                let aged = pool.retirement(member).is_some_and(|at| at <= now);
+                let aged = pool.has_aged(member, now);
                 superseded +=
                     u64::from(!held && (pool.has_moved_on_from(member) || aged || stopped));
             }

@@ -186,13 +186,7 @@ impl Store {
         let mut order = self.order(first).await?;
         for declared in declared {
             order.move_order_to(&declared.environment).await?;
-            if order.ledger.environment.destroying {
-                return Err(invalid!(
-                    "environment {} is being destroyed; `hostler wait` for that",
-                    declared.environment
-                )
-                .into());
-            }
+            order.ledger.check_not_destroying()?;
             let present = order.read().pool(&declared.name).await?;
             let pool = Pool::declare(declared, present.as_ref())?;
             let words = present.map_or("created".into(), |present| {

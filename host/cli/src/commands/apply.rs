@@ -6,7 +6,7 @@ use hostler_model::config::{Mistake, Source};
 use hostler_model::text::{count, some_of};
 
 use super::Session;
-use super::wait::{Goal, Waiting};
+use super::wait::Waiting;
 use crate::{fleet, output};
 
 #[derive(clap::Args)]
@@ -99,10 +99,7 @@ impl Session {
         }
         if waiting.wait {
             let pools = plan.pools.into_iter().filter(|pool| pool.action != PoolAction::Unlisted);
-            let progress = self
-                .reach(&Goal::pools(pools.map(|pool| pool.name).collect()), waiting.timeout)
-                .await?;
-            self.tell(format!("Done: {}.", output::counts(&progress.counts)))?;
+            self.reach_pools(pools.map(|pool| pool.name).collect(), waiting.timeout).await?;
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 use anyhow::Result;
 use hostler_model::api::{PoolView, ScalePool};
-use hostler_model::text::{count, some_of};
+use hostler_model::text::count;
 
-use super::wait::{Goal, Waiting};
+use super::wait::Waiting;
 use super::{FEW, Session};
 use crate::output;
 
@@ -41,7 +41,7 @@ pub fn table(pools: &[PoolView]) -> String {
             pool.state.to_string(),
             format!("{}/{}", pool.ready, pool.count),
             output::counts(&pool.counts),
-            some_of(pool.zones.iter().map(|(zone, machines)| format!("{zone} {machines}")), 6),
+            output::zones(&pool.zones),
             pool.reason
                 .as_ref()
                 .map(|one| output::with_until(&one.message, one.until))
@@ -92,8 +92,7 @@ impl Session {
             _ => format!("Removing pool {name}."),
         })?;
         if waiting.wait {
-            let progress = self.reach(&Goal::pools(vec![name]), waiting.timeout).await?;
-            self.tell(format!("Done: {}.", output::counts(&progress.counts)))?;
+            self.reach_pools(vec![name], waiting.timeout).await?;
         }
         Ok(())
     }

@@ -85,14 +85,12 @@ pub fn environments(environments: &[EnvironmentView]) -> String {
         return "No environment is configured.".into();
     }
     let row = |one: &EnvironmentView| {
-        let zones =
-            some_of(one.zones.iter().map(|(zone, machines)| format!("{zone} {machines}")), 6);
         [
             one.name.clone(),
             one.provider.clone(),
             one.state.to_string(),
             output::counts(&one.counts),
-            zones,
+            output::zones(&one.zones),
         ]
     };
     let table = output::table(

@@ -66,7 +66,7 @@ impl Goal {
         Self { scope, impatient: true, all_running: true, total: ids.len() }
     }
 
-    pub fn pools(names: Vec<String>) -> Self {
+    fn pools(names: Vec<String>) -> Self {
         Self {
             scope: WaitFor { pools: Some(names), ..WaitFor::default() },
             impatient: true,
@@ -107,6 +107,11 @@ impl Session {
     pub(super) async fn reach(&self, goal: &Goal, timeout: Duration) -> Result<Progress> {
         let progress = self.follow(goal, timeout).await?;
         judge(goal, &progress, timeout).map(|()| progress)
+    }
+
+    pub(super) async fn reach_pools(&self, names: Vec<String>, timeout: Duration) -> Result<()> {
+        let progress = self.reach(&Goal::pools(names), timeout).await?;
+        self.tell(format!("Done: {}.", output::counts(&progress.counts)))
     }
 
     async fn follow(&self, goal: &Goal, timeout: Duration) -> Result<Progress> {

@@ -32,11 +32,16 @@ impl Ledger {
         self.environment.busy = true;
     }
 
-    pub fn add(&mut self, machine: Machine) -> Result<(), Invalid> {
+    pub fn check_not_destroying(&self) -> Result<(), Invalid> {
         if self.environment.destroying {
             let name = &self.environment.name;
             return Err(invalid!("environment {name} is being destroyed; `hostler wait` for that"));
         }
+        Ok(())
+    }
+
+    pub fn add(&mut self, machine: Machine) -> Result<(), Invalid> {
+        self.check_not_destroying()?;
         self.machines.insert(machine.id, machine);
         Ok(())
     }

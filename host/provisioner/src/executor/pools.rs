@@ -133,10 +133,7 @@ fn roll_in_waves(members: &[Member], plan: &mut PoolPlan, watch: &mut PoolWatch)
     {
         return;
     }
-    let (now, under_way) = (
-        Instant::now(),
-        members.iter().any(|member| !member.phase.is_settled() || member.is_checking_in()),
-    );
+    let (now, under_way) = (Instant::now(), members.iter().any(Member::is_under_way));
     match watch.stepped.map(|stepped| stepped + WAVE_PATIENCE).filter(|at| under_way && *at > now) {
         Some(at) => {
             (plan.add, plan.remove) = (0, Vec::new());

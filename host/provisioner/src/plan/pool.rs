@@ -40,7 +40,7 @@ impl Member {
             down: agent == Some(AgentState::Down),
             held: machine.is_held(now),
             superseded: pool.has_moved_on_from(&machine),
-            aged: pool.retirement(&machine).is_some_and(|at| at <= now),
+            aged: pool.has_aged(&machine, now),
             young: machine.is_young(now),
             overdue,
             zone: machine.zone,
@@ -48,8 +48,9 @@ impl Member {
         }
     }
 
-    pub fn is_checking_in(&self) -> bool {
-        self.phase == Phase::Running && !self.available
+    /// It is still starting, checking in or leaving.
+    pub fn is_under_way(&self) -> bool {
+        !self.phase.is_settled() || (self.phase == Phase::Running && !self.available)
     }
 
     pub fn is_outdated(&self) -> bool {
@@ -235,8 +236,8 @@ pub fn plan_pool(pool: &Pool, members: &[Member], permits: Permits) -> PoolPlan 
 
 /// Says why outdated members stay, where nothing is under way that would change that.
 fn explain_standstill(kept: &[&Member], leaving: &[&Member], plan: &mut PoolPlan) {
-    let moves = |member: &&Member| !member.phase.is_settled() || member.is_checking_in();
-    if plan.add > 0 || !plan.remove.is_empty() || !leaving.is_empty() || kept.iter().any(moves) {
+    let moves = kept.iter().any(|member| member.is_under_way());
+    if plan.add > 0 || !plan.remove.is_empty() || !leaving.is_empty() || moves {
         return;
     }
     let held = number(kept, |member| member.held && (member.superseded || member.aged));
