@@ -1,21 +1,30 @@
 //! Tests through the real binary and real components, against clouds on loopback.
 
 mod api;
+mod authoring;
 mod check_in;
 mod cli;
 mod configuration;
+mod containers;
+mod containment;
 mod contract;
 mod duplicates;
 mod ec2;
+mod hetzner;
+mod installing;
 mod keystone;
 mod leaks;
 mod lifetimes;
+mod lxd;
 mod openstack;
 mod pools;
 mod ports;
+mod provider_check;
 mod sandbox;
 mod stuck;
 mod support;
 mod throttling;
 mod tools;
+mod volumes;
+mod volumes_on_labs;
 mod wrong_deletion;

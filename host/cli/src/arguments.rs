@@ -45,6 +45,9 @@ pub enum Command {
     Serve(serve::Options),
     #[command(flatten)]
     Remote(Remote),
+    /// The components that talk to clouds
+    #[command(subcommand)]
+    Provider(provider::Command),
 }
 
 /// Commands that talk to a running server.
@@ -75,7 +78,4 @@ pub enum Remote {
     /// Instances that have our mark but are not in our records
     #[command(subcommand)]
     Orphan(orphan::Command),
-    /// The components that talk to clouds
-    #[command(subcommand)]
-    Provider(provider::Command),
 }

@@ -47,10 +47,8 @@ fn run(Arguments { home, config, json, command }: Arguments) -> Result<()> {
             Command::Serve(options) => serve::run(home, &options).await,
             Command::Init => commands::init::run(&home),
             Command::Demo(options) => commands::demo::run(&options).await,
-            Command::Remote(command) => {
-                let session = commands::Session { client: client::Client::connect(&home)?, json };
-                session.run(command).await
-            }
+            Command::Remote(command) => commands::Session::connect(&home, json)?.run(command).await,
+            Command::Provider(command) => commands::provider::run(command, &home, json).await,
         }
     })
 }

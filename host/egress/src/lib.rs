@@ -72,6 +72,7 @@ enum Route {
     Granted(Grants, Credential),
     /// The grants come with the token.
     OpenStack(Box<OpenStack>),
+    Closed(String),
 }
 
 impl Egress {
@@ -81,6 +82,7 @@ impl Egress {
                 Ok(Access { endpoints: grants.endpoints().clone(), account: BTreeMap::new() })
             }
             Route::OpenStack(cloud) => cloud.access(&self.client).await,
+            Route::Closed(why) => Err(Error::Unreachable(why.clone())),
         }
     }
 
@@ -99,6 +101,7 @@ impl Egress {
                 Ok(scrub::reply(self.client.send(url, request).await?, &secrets))
             }
             Route::OpenStack(cloud) => cloud.send(&self.client, request).await,
+            Route::Closed(why) => Err(Error::Unreachable(why.clone())),
         }
     }
 

@@ -18,6 +18,11 @@ fn in_credentials(cause: String) -> Mistake {
 }
 
 impl Egress {
+    /// Leads nowhere, and says why.
+    pub fn closed(why: String) -> Self {
+        Self { client: Client::default(), route: Route::Closed(why) }
+    }
+
     /// Calls no cloud. `needed` names the endpoints that the provider calls, and relative paths
     /// start at `folder`. The mistake's keys start inside the environment.
     pub async fn new(
@@ -47,6 +52,9 @@ impl Egress {
                 let unfit = |_| in_credentials(format!("`{name}` is not a header's name"));
                 let name = HeaderName::try_from(name.trim()).map_err(unfit)?;
                 header(name, "", SecretSource::one_of("value", &value_env, &value_file)?)?
+            }
+            Some(Credentials::ClientCertificate { .. }) => {
+                return Err(in_credentials("client certificates are not supported".into()));
             }
             Some(Credentials::Aws { profile, region, file }) => {
                 let aws =

@@ -34,6 +34,8 @@ pub struct InstanceType {
     pub hardware: Hardware,
     pub cost: f64,
     pub by_name_only: bool,
+    /// Its cores and memory are the most that it can have.
+    pub flexible: bool,
     pub zones: BTreeSet<String>,
 }
 
@@ -131,6 +133,11 @@ impl Catalog {
         let narrow = |(_, one): (usize, &InstanceType)| {
             let mut one = one.clone();
             one.zones.retain(allowed);
+            if one.flexible {
+                one.hardware.cores = wanted.cores.unwrap_or(1).max(1);
+                let memory = wanted.mem.filter(|memory| memory.0 > 0).unwrap_or(DEFAULT_MEMORY);
+                one.hardware.memory_mib = memory.0.min(one.hardware.memory_mib);
+            }
             one
         };
         Ok(fitting.enumerate().take_while(affordable).map(narrow).collect())
@@ -180,6 +187,7 @@ mod tests {
             },
             cost,
             by_name_only: name == "old",
+            flexible: name == "any",
             zones: BTreeSet::new(),
         };
         let types = vec![

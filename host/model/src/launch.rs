@@ -17,6 +17,8 @@ pub struct LaunchRequest {
     pub count: u32,
     pub name: String,
     pub instance_type: String,
+    pub cores: u32,
+    pub memory_mib: u64,
     pub zone: String,
     pub image: String,
     pub root_disk_mib: Option<u64>,

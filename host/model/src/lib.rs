@@ -21,6 +21,7 @@ pub mod size;
 pub mod span;
 pub mod spec;
 pub mod state;
+pub mod storage;
 pub mod stray;
 pub mod text;
 pub mod user_data;

@@ -20,6 +20,9 @@ pub struct Manifest {
     pub settings_schema: Schema,
     #[schema(value_type = Object)]
     pub options_schema: Schema,
+    /// None without the `storage` interface.
+    #[schema(value_type = Option<Object>)]
+    pub volume_options_schema: Option<Schema>,
     pub endpoints: Vec<String>,
     pub start_batch: u32,
     pub id_batch: u32,
@@ -35,6 +38,8 @@ pub struct Manifest {
 pub enum Interface {
     Firewall,
     PublicAddresses,
+    LiveOptions,
+    Storage,
 }
 
 #[derive(Clone, Copy, Debug, strum::IntoStaticStr)]
@@ -43,6 +48,8 @@ pub enum Feature {
     IdempotentStart,
     PartialStart,
     Spot,
+    IdempotentVolumes,
+    ReadOnlyVolumes,
 }
 
 impl Manifest {

@@ -9,7 +9,9 @@ use utoipa::ToSchema;
 
 use crate::catalog::CatalogPage;
 use crate::launch::LaunchRequest;
+use crate::manifest::Object;
 use crate::ports::Rule;
+use crate::storage::Storage;
 
 /// Every kind but `Uncertain` promises that the call left nothing new in the cloud.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -102,6 +104,7 @@ pub struct Instance {
     pub dns_name: Option<String>,
     pub addresses: Vec<Address>,
     pub groups: Vec<String>,
+    pub cloud_init_id: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -147,6 +150,8 @@ pub trait Provider: Send + Sync {
 
     fn firewall(&self) -> Option<&dyn Firewall>;
     fn public_addresses(&self) -> Option<&dyn PublicAddresses>;
+    fn live_options(&self) -> Option<&dyn LiveOptions>;
+    fn storage(&self) -> Option<&dyn Storage>;
 }
 
 #[async_trait]
@@ -162,4 +167,9 @@ pub trait Firewall: Send + Sync {
 #[async_trait]
 pub trait PublicAddresses: Send + Sync {
     async fn assign(&self, instance: &str) -> CloudResult<()>;
+}
+
+#[async_trait]
+pub trait LiveOptions: Send + Sync {
+    async fn set_options(&self, instance: &str, options: &Object) -> CloudResult<()>;
 }

@@ -21,6 +21,7 @@ use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 pub use check::check;
+pub use cloud::{Cloud, Listed, Listing};
 
 /// An environment's configuration, and its provider under that configuration.
 #[derive(Clone)]
@@ -35,8 +36,8 @@ impl Assignment {
         self.cloud().find_image(image, arch).await
     }
 
-    fn cloud(&self) -> cloud::Cloud {
-        cloud::Cloud::new(self.provider.clone(), self.configured.config.call_timeout)
+    fn cloud(&self) -> Cloud {
+        Cloud::new(self.provider.clone(), self.configured.config.call_timeout)
     }
 }
 

@@ -10,11 +10,15 @@ mod generated {
             export hostler:provider/compute@0.1.0;
             export hostler:provider/firewall@0.1.0;
             export hostler:provider/public-addresses@0.1.0;
+            export hostler:provider/live-options@0.1.0;
+            export hostler:provider/storage@0.1.0;
         }",
         imports: { default: async },
         exports: { default: async },
     });
 }
 
-pub use generated::exports::hostler::provider::{compute, firewall, plugin, public_addresses};
+pub use generated::exports::hostler::provider::{
+    compute, firewall, live_options, plugin, public_addresses, storage,
+};
 pub use generated::hostler::provider::{state, types};

@@ -2,19 +2,16 @@
 
 use std::sync::Arc;
 
-use hostler_model::manifest::{Interface, Manifest};
+use hostler_model::manifest::Manifest;
 use hostler_model::provider::Provider;
 use hostler_model::text::plain;
 use hostler_model::{Invalid, invalid};
 use wasmtime::component::{InstancePre, Linker};
 
-use crate::bindings::{compute, firewall, plugin, public_addresses};
 use crate::call::Call;
+use crate::exports::Exports;
 use crate::provider::{Binding, Sandboxed};
 use crate::{convert, limits};
-
-const FIREWALL: &str = "hostler:provider/firewall@0.1.0";
-const PUBLIC_ADDRESSES: &str = "hostler:provider/public-addresses@0.1.0";
 
 #[derive(Clone)]
 pub struct Component(pub(crate) Arc<Loaded>);
@@ -22,9 +19,7 @@ pub struct Component(pub(crate) Arc<Loaded>);
 pub(crate) struct Loaded {
     manifest: Manifest,
     pub pre: InstancePre<Call>,
-    pub compute: compute::GuestIndices,
-    pub firewall: Option<firewall::GuestIndices>,
-    pub public_addresses: Option<public_addresses::GuestIndices>,
+    pub exports: Exports,
 }
 
 fn because(what: &str, error: &wasmtime::Error) -> Invalid {
@@ -65,40 +60,11 @@ impl Component {
 
         let pre = linker.instantiate_pre(&compiled);
         let pre = pre.map_err(|error| because("it imports what Hostler does not offer", &error))?;
-        let exports = |interface| compiled.get_export_index(None, interface).is_some();
-        let bind = async {
-            let compute = compute::GuestIndices::new(&pre)?;
-            let firewall =
-                exports(FIREWALL).then(|| firewall::GuestIndices::new(&pre)).transpose()?;
-            let addresses =
-                exports(PUBLIC_ADDRESSES).then(|| public_addresses::GuestIndices::new(&pre));
-            let addresses = addresses.transpose()?;
-
-            // Loading an interface checks its types, so a mismatch is found now and not in use.
-            let mut store = Call::store(linker.engine(), "", None, None);
-            let instance = pre.instantiate_async(&mut store).await?;
-            compute.load(&mut store, &instance)?;
-            firewall.as_ref().map(|indices| indices.load(&mut store, &instance)).transpose()?;
-            addresses.as_ref().map(|indices| indices.load(&mut store, &instance)).transpose()?;
-            let plugin = plugin::GuestIndices::new(&pre)?.load(&mut store, &instance)?;
-            wasmtime::error::Ok((
-                plugin.call_describe(&mut store).await?,
-                compute,
-                firewall,
-                addresses,
-            ))
-        };
-        let bound = tokio::time::timeout(limits::DESCRIBE_TIME, bind).await;
+        let bound = tokio::time::timeout(limits::DESCRIBE_TIME, Exports::bind(&pre)).await;
         let bound = bound.map_err(|_| invalid!("it did not describe itself in time"))?;
-        let (manifest, compute, firewall, public_addresses) =
+        let (exports, description) =
             bound.map_err(|error| because("it does not keep to hostler:provider@0.1.0", &error))?;
-
-        let interfaces = [
-            firewall.is_some().then_some(Interface::Firewall),
-            public_addresses.is_some().then_some(Interface::PublicAddresses),
-        ];
-        let manifest = convert::manifest(manifest, interfaces.into_iter().flatten().collect())?;
-        Ok(Self(Arc::new(Loaded { manifest, pre, compute, firewall, public_addresses })))
+        Ok(Self(Arc::new(Loaded { manifest: convert::manifest(description)?, pre, exports })))
     }
 
     pub fn manifest(&self) -> &Manifest {

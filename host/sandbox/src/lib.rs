@@ -5,6 +5,7 @@ mod bindings;
 mod call;
 mod component;
 mod convert;
+mod exports;
 mod http;
 mod limits;
 mod provider;

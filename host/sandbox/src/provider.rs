@@ -9,10 +9,11 @@ use hostler_model::launch::LaunchRequest;
 use hostler_model::manifest::Object;
 use hostler_model::ports::Rule;
 use hostler_model::provider::{
-    CloudError, CloudResult, ErrorKind, Failure, Filter, Firewall, Group, Instance, Page, Provider,
-    PublicAddresses, Started,
+    CloudError, CloudResult, ErrorKind, Failure, Filter, Firewall, Group, Instance, LiveOptions,
+    Page, Provider, PublicAddresses, Started,
 };
 use hostler_model::state::State;
+use hostler_model::storage::{CloudVolume, Storage, VolumeRequest};
 use hostler_model::text::plain;
 use wasmtime::Store;
 
@@ -110,63 +111,73 @@ impl Sandboxed {
 #[async_trait]
 impl Provider for Sandboxed {
     async fn identify(&self) -> CloudResult<String> {
-        convert::name("an account", call!(self, self.component.compute, call_identify())?)
+        convert::name("an account", call!(self, self.component.exports.compute, call_identify())?)
     }
 
     async fn catalog(&self, page: Option<&str>) -> CloudResult<Page<CatalogPage>> {
-        convert::catalog(call!(self, self.component.compute, call_catalog(page))?)
+        convert::catalog(call!(self, self.component.exports.compute, call_catalog(page))?)
     }
 
     async fn find_image(&self, image: &str, arch: &str) -> CloudResult<String> {
         convert::name(
             "an image",
-            call!(self, self.component.compute, call_find_image(image, arch))?,
+            call!(self, self.component.exports.compute, call_find_image(image, arch))?,
         )
     }
 
     async fn start(&self, request: &LaunchRequest) -> CloudResult<Started> {
         let launch = convert::launch(request);
-        let started =
-            call!(self, &request.settings => self.component.compute, call_start_instances(&launch));
+        let started = call!(self, &request.settings => self.component.exports.compute, call_start_instances(&launch));
         convert::started(started?, request)
     }
 
     async fn stop(&self, ids: &[String]) -> CloudResult<Vec<Failure>> {
-        convert::failures(call!(self, self.component.compute, call_stop_instances(ids))?, Some(ids))
+        convert::failures(
+            call!(self, self.component.exports.compute, call_stop_instances(ids))?,
+            Some(ids),
+        )
     }
 
     async fn list(&self, filter: &Filter, page: Option<&str>) -> CloudResult<Page<Vec<Instance>>> {
         let asked = convert::filter(filter);
         convert::page(
-            call!(self, self.component.compute, call_list_instances(&asked, page))?,
+            call!(self, self.component.exports.compute, call_list_instances(&asked, page))?,
             filter,
         )
     }
 
     async fn release(&self, ids: &[String]) -> CloudResult<Vec<Failure>> {
         convert::failures(
-            call!(self, self.component.compute, call_release_instances(ids))?,
+            call!(self, self.component.exports.compute, call_release_instances(ids))?,
             Some(ids),
         )
     }
 
     async fn sweep(&self) -> CloudResult<Vec<Failure>> {
-        convert::failures(call!(self, self.component.compute, call_sweep())?, None)
+        convert::failures(call!(self, self.component.exports.compute, call_sweep())?, None)
     }
 
     fn firewall(&self) -> Option<&dyn Firewall> {
-        self.component.firewall.is_some().then_some(self)
+        self.component.exports.firewall.is_some().then_some(self)
     }
 
     fn public_addresses(&self) -> Option<&dyn PublicAddresses> {
-        self.component.public_addresses.is_some().then_some(self)
+        self.component.exports.public_addresses.is_some().then_some(self)
+    }
+
+    fn live_options(&self) -> Option<&dyn LiveOptions> {
+        self.component.exports.live_options.is_some().then_some(self)
+    }
+
+    fn storage(&self) -> Option<&dyn Storage> {
+        self.component.exports.storage.is_some().then_some(self)
     }
 }
 
 #[async_trait]
 impl Firewall for Sandboxed {
     async fn ensure_group(&self, name: &str) -> CloudResult<Group> {
-        let firewall = exported(&self.component.firewall)?;
+        let firewall = exported(&self.component.exports.firewall)?;
         let group = convert::group(call!(self, firewall, call_ensure_group(name))?)?;
         (group.name == name)
             .then_some(group)
@@ -174,28 +185,28 @@ impl Firewall for Sandboxed {
     }
 
     async fn list_groups(&self) -> CloudResult<Vec<Group>> {
-        let firewall = exported(&self.component.firewall)?;
+        let firewall = exported(&self.component.exports.firewall)?;
         call!(self, firewall, call_list_groups())?.into_iter().map(convert::group).collect()
     }
 
     async fn delete_group(&self, group: &str) -> CloudResult<()> {
-        let firewall = exported(&self.component.firewall)?;
+        let firewall = exported(&self.component.exports.firewall)?;
         call!(self, firewall, call_delete_group(group))
     }
 
     async fn change_groups(&self, id: &str, join: &[String], leave: &[String]) -> CloudResult<()> {
-        let firewall = exported(&self.component.firewall)?;
+        let firewall = exported(&self.component.exports.firewall)?;
         call!(self, firewall, call_change_groups(id, join, leave))
     }
 
     async fn open_ports(&self, group: &str, rules: &[Rule]) -> CloudResult<()> {
-        let firewall = exported(&self.component.firewall)?;
+        let firewall = exported(&self.component.exports.firewall)?;
         let rules: Vec<_> = rules.iter().map(convert::rule).collect();
         call!(self, firewall, call_open_ports(group, &rules))
     }
 
     async fn close_ports(&self, group: &str, handles: &[String]) -> CloudResult<()> {
-        let firewall = exported(&self.component.firewall)?;
+        let firewall = exported(&self.component.exports.firewall)?;
         call!(self, firewall, call_close_ports(group, handles))
     }
 }
@@ -203,7 +214,55 @@ impl Firewall for Sandboxed {
 #[async_trait]
 impl PublicAddresses for Sandboxed {
     async fn assign(&self, instance: &str) -> CloudResult<()> {
-        let addresses = exported(&self.component.public_addresses)?;
+        let addresses = exported(&self.component.exports.public_addresses)?;
         call!(self, addresses, call_assign(instance))
+    }
+}
+
+#[async_trait]
+impl LiveOptions for Sandboxed {
+    async fn set_options(&self, instance: &str, options: &Object) -> CloudResult<()> {
+        let live = exported(&self.component.exports.live_options)?;
+        call!(self, live, call_set_options(instance, &serde_json::json!(options).to_string()))
+    }
+}
+
+#[async_trait]
+impl Storage for Sandboxed {
+    async fn create_volume(&self, request: &VolumeRequest) -> CloudResult<CloudVolume> {
+        let storage = exported(&self.component.exports.storage)?;
+        let asked = convert::volumes::request(request);
+        let created = call!(self, &request.settings => storage, call_create_volume(&asked));
+        convert::volumes::created(created?, request)
+    }
+
+    async fn list_volumes(
+        &self,
+        filter: &Filter,
+        page: Option<&str>,
+    ) -> CloudResult<Page<Vec<CloudVolume>>> {
+        let (storage, asked) =
+            (exported(&self.component.exports.storage)?, convert::filter(filter));
+        convert::volumes::page(call!(self, storage, call_list_volumes(&asked, page))?, filter)
+    }
+
+    async fn attach_volume(
+        &self,
+        volume: &str,
+        instance: &str,
+        read_only: bool,
+    ) -> CloudResult<()> {
+        let storage = exported(&self.component.exports.storage)?;
+        call!(self, storage, call_attach_volume(volume, instance, read_only))
+    }
+
+    async fn detach_volume(&self, volume: &str, instance: &str, force: bool) -> CloudResult<()> {
+        let storage = exported(&self.component.exports.storage)?;
+        call!(self, storage, call_detach_volume(volume, instance, force))
+    }
+
+    async fn delete_volume(&self, volume: &str) -> CloudResult<()> {
+        let storage = exported(&self.component.exports.storage)?;
+        call!(self, storage, call_delete_volume(volume))
     }
 }

@@ -27,6 +27,7 @@ pub fn page(zones: &[String]) -> CatalogPage {
         root_disk_mib: None,
         gpus,
         cost: f64::from(4 * cores + gib + 200 * gpus),
+        flexible: false,
         by_name_only: false,
     });
     let offering = |zone: &String| Offering {

@@ -93,6 +93,7 @@ impl Reservation {
             addresses.push(Address { ip: ip.to_string(), scope: Scope::Private });
         }
         Instance {
+            cloud_init_id: None,
             dns_name: running.then(|| format!("{id}.dummy.invalid")),
             id,
             nonce: self.nonce.clone(),

@@ -131,6 +131,7 @@ impl Type {
             root_disk_mib: None,
             gpus,
             cost: self.cost(),
+            flexible: false,
             by_name_only: !ordinary
                 || !self.current_generation
                 || self.bare_metal

@@ -118,6 +118,7 @@ impl Described {
             state,
             fault,
             dns_name,
+            cloud_init_id: None,
             addresses: addresses.into_iter().filter(|address| !address.ip.is_empty()).collect(),
             groups,
         }

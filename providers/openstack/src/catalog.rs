@@ -72,6 +72,7 @@ impl Flavor {
                 + self.ram as f64 / 1024.0
                 + self.disk as f64 / 50.0,
             // Bare-metal flavors ask for no virtual CPUs.
+            flexible: false,
             by_name_only: self.spec("resources:VCPU") == Some("0"),
         }
     }

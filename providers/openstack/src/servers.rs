@@ -150,6 +150,7 @@ fn bare(id: String, state: InstanceState) -> Instance {
         state,
         fault: None,
         dns_name: None,
+        cloud_init_id: None,
         addresses,
         groups,
     }
@@ -187,6 +188,7 @@ fn convert(cloud: &OpenStack, servers: Vec<Server>) -> Result<Vec<Instance>> {
             zone: server.zone.clone().unwrap_or_default(),
             instance_type: server.flavor["original_name"].as_str().unwrap_or_default().into(),
             fault: server.fault.as_ref().map(sort_fault),
+            cloud_init_id: None,
             dns_name: host
                 .filter(|host| published && !host.is_empty())
                 .map(|host| format!("{host}.{domain}")),

@@ -50,3 +50,36 @@ pub mod addresses {
         default_bindings_module: "hostler_sdk::bindings::addresses",
     });
 }
+
+pub mod options {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        inline: "package hostler:sdk-live-options; world live-options-only {
+            export hostler:provider/live-options@0.1.0;
+        }",
+        with: {
+            "hostler:provider/types@0.1.0": crate::bindings::core::hostler::provider::types,
+            "hostler:provider/live-options@0.1.0": generate,
+        },
+        pub_export_macro: true,
+        export_macro_name: "export_options",
+        default_bindings_module: "hostler_sdk::bindings::options",
+    });
+}
+
+pub mod storage {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        inline: "package hostler:sdk-storage; world storage-only {
+            export hostler:provider/storage@0.1.0;
+        }",
+        with: {
+            "hostler:provider/types@0.1.0": crate::bindings::core::hostler::provider::types,
+            "hostler:provider/storage@0.1.0": generate,
+        },
+        additional_derives: [PartialEq],
+        pub_export_macro: true,
+        export_macro_name: "export_storage",
+        default_bindings_module: "hostler_sdk::bindings::storage",
+    });
+}

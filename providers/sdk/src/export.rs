@@ -9,17 +9,22 @@ use crate::bindings::addresses::exports::hostler::provider::public_addresses;
 use crate::bindings::core::exports::hostler::provider::{compute, plugin};
 use crate::bindings::core::hostler::provider::types::Environment as Env;
 use crate::bindings::firewall::exports::hostler::provider::firewall;
+use crate::bindings::options::exports::hostler::provider::live_options;
+use crate::bindings::storage::exports::hostler::provider::storage;
 use crate::{
-    CatalogPage, Environment, Error, Failure, Filter, Firewall, Group, Launch, Page, Provider,
-    PublicAddresses, Result, Rule, Started, http,
+    CatalogPage, Environment, Error, Failure, Filter, Firewall, Group, Launch, LiveOptions, Page,
+    Provider, PublicAddresses, Result, Rule, Started, Storage, Volume, VolumePage, VolumeRequest,
+    http,
 };
 
 /// Makes a [`Provider`] the component's export. Name optional interfaces after it:
-/// `export!(Cloud, firewall, public_addresses)`.
+/// `export!(Cloud, firewall, public_addresses, live_options, storage)`.
 #[macro_export]
 macro_rules! export {
     (@firewall $name:ident) => { $crate::bindings::firewall::export_firewall!($name); };
     (@public_addresses $name:ident) => { $crate::bindings::addresses::export_addresses!($name); };
+    (@live_options $name:ident) => { $crate::bindings::options::export_options!($name); };
+    (@storage $name:ident) => { $crate::bindings::storage::export_storage!($name); };
     ($provider:ty $(, $optional:ident)* $(,)?) => {
         // A native linker rejects the exports' names, and unit tests are built natively.
         #[cfg(target_arch = "wasm32")]
@@ -40,6 +45,10 @@ fn parse<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
 
 fn schema<T: JsonSchema>() -> String {
     schemars::schema_for!(T).as_value().to_string()
+}
+
+fn doubt_once_accepted(error: Error) -> Error {
+    if http::create_was_accepted() { Error::uncertain(error.message) } else { error }
 }
 
 fn open<P: Provider>(env: Env) -> Result<P> {
@@ -85,9 +94,7 @@ impl<P: Provider> compute::Guest for Exported<P> {
 
     fn start_instances(env: Env, launch: Launch) -> Result<Started> {
         let options = parse("options", &launch.options)?;
-        open::<P>(env)?.start_instances(&launch, options).map_err(|error| {
-            if http::create_was_accepted() { Error::uncertain(error.message) } else { error }
-        })
+        open::<P>(env)?.start_instances(&launch, options).map_err(doubt_once_accepted)
     }
 
     fn stop_instances(env: Env, ids: Vec<String>) -> Result<Vec<Failure>> {
@@ -136,5 +143,38 @@ impl<P: Firewall> firewall::Guest for Exported<P> {
 impl<P: PublicAddresses> public_addresses::Guest for Exported<P> {
     fn assign(env: Env, instance: String) -> Result<()> {
         open::<P>(env)?.assign(&instance)
+    }
+}
+
+impl<P: LiveOptions> live_options::Guest for Exported<P> {
+    fn set_options(env: Env, instance: String, options: String) -> Result<()> {
+        open::<P>(env)?.set_options(&instance, parse("options", &options)?)
+    }
+}
+
+impl<P: Storage> storage::Guest for Exported<P> {
+    fn volume_options_schema() -> String {
+        schema::<P::VolumeOptions>()
+    }
+
+    fn create_volume(env: Env, request: VolumeRequest) -> Result<Volume> {
+        let options = parse("options", &request.options)?;
+        open::<P>(env)?.create_volume(&request, options).map_err(doubt_once_accepted)
+    }
+
+    fn list_volumes(env: Env, filter: Filter, page: Option<String>) -> Result<VolumePage> {
+        open::<P>(env)?.list_volumes(&filter, page.as_deref())
+    }
+
+    fn attach_volume(env: Env, volume: String, instance: String, read_only: bool) -> Result<()> {
+        open::<P>(env)?.attach_volume(&volume, &instance, read_only)
+    }
+
+    fn detach_volume(env: Env, volume: String, instance: String, force: bool) -> Result<()> {
+        open::<P>(env)?.detach_volume(&volume, &instance, force)
+    }
+
+    fn delete_volume(env: Env, volume: String) -> Result<()> {
+        open::<P>(env)?.delete_volume(&volume)
     }
 }

@@ -43,6 +43,10 @@ impl Request {
         Self::new(Method::Put, url)
     }
 
+    pub fn patch(url: impl Into<String>) -> Self {
+        Self::new(Method::Patch, url)
+    }
+
     pub fn delete(url: impl Into<String>) -> Self {
         Self::new(Method::Delete, url)
     }
@@ -61,7 +65,7 @@ impl Request {
         Ok(self.body("application/json", serde_json::to_vec(body).map_err(Error::invalid)?))
     }
 
-    /// Sends a request that creates instances. Once the cloud has accepted one, every error of
+    /// Sends a request that creates instances or a volume. Once the cloud has accepted one, every error of
     /// this call reaches the host as `uncertain`.
     pub fn create(self) -> Result<Response> {
         let response = self.send()?;

@@ -20,7 +20,10 @@ pub use bindings::core::hostler::provider::types::{Error, ErrorKind, Failure, Fi
 pub use bindings::firewall::exports::hostler::provider::firewall::{
     Group, Opening, Protocol, Rule,
 };
+pub use bindings::storage::exports::hostler::provider::storage::{
+    Attachment, AttachmentState, Volume, VolumePage, VolumeRequest, VolumeState,
+};
 pub use error::Result;
 #[doc(hidden)]
 pub use export::Exported;
-pub use provider::{About, Environment, Firewall, Provider, PublicAddresses};
+pub use provider::{About, Environment, Firewall, LiveOptions, Provider, PublicAddresses, Storage};

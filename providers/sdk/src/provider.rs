@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::{CatalogPage, Error, Failure, Filter, Group, Launch, Page, Result, Rule, Started};
+use crate::{
+    CatalogPage, Error, Failure, Filter, Group, Launch, Page, Result, Rule, Started, Volume,
+    VolumePage, VolumeRequest,
+};
 
 /// What the host needs to know of a provider before it calls it.
 pub struct About {
@@ -19,7 +22,7 @@ pub struct About {
     /// The most ids that any other call takes.
     pub id_batch: u32,
     pub max_user_data_bytes: u32,
-    /// `idempotent-start`, `partial-start`, `spot`.
+    /// `idempotent-start`, `partial-start`, `spot`, `idempotent-volumes`, `read-only-volumes`.
     pub features: &'static [&'static str],
 }
 
@@ -97,4 +100,27 @@ pub trait Firewall: Provider {
 pub trait PublicAddresses: Provider {
     /// Safe to repeat: an instance gets one address.
     fn assign(&self, instance: &str) -> Result<()>;
+}
+
+/// For options that can change while an instance runs. Export it with
+/// `export!(Cloud, live_options)`.
+pub trait LiveOptions: Provider {
+    fn set_options(&self, instance: &str, options: Self::Options) -> Result<()>;
+}
+
+/// Volumes that outlive instances. Export it with `export!(Cloud, storage)`.
+pub trait Storage: Provider {
+    /// A volume's `options`.
+    type VolumeOptions: DeserializeOwned + JsonSchema;
+
+    /// Send the request that creates with [`crate::http::Request::create`], as for a launch.
+    fn create_volume(
+        &self,
+        request: &VolumeRequest,
+        options: Self::VolumeOptions,
+    ) -> Result<Volume>;
+    fn list_volumes(&self, filter: &Filter, page: Option<&str>) -> Result<VolumePage>;
+    fn attach_volume(&self, volume: &str, instance: &str, read_only: bool) -> Result<()>;
+    fn detach_volume(&self, volume: &str, instance: &str, force: bool) -> Result<()>;
+    fn delete_volume(&self, volume: &str) -> Result<()>;
 }

@@ -64,6 +64,7 @@ fn instance(value: &Value) -> Instance {
             _ => InstanceState::Starting,
         },
         fault: value["fault"].is_object().then(|| error(&value["fault"])),
+        cloud_init_id: value["cloud_init_id"].as_str().map(String::from),
         dns_name: value["name"].as_str().map(String::from),
         addresses: addresses.into_iter().flatten().collect(),
         groups: Vec::new(),
@@ -118,6 +119,7 @@ impl Provider for Probe {
             root_disk_mib: None,
             gpus: 0,
             cost: 1.0,
+            flexible: false,
             by_name_only: false,
         };
         let offering =

@@ -19,6 +19,7 @@ use serde::Serialize;
 
 use crate::arguments::Remote;
 use crate::client::Client;
+use crate::home::Home;
 use crate::output;
 
 /// Destroying more than this many at once asks first.
@@ -30,6 +31,10 @@ pub struct Session {
 }
 
 impl Session {
+    pub fn connect(home: &Home, json: bool) -> Result<Self> {
+        Ok(Self { client: Client::connect(home)?, json })
+    }
+
     pub async fn run(&self, command: Remote) -> Result<()> {
         match command {
             Remote::Status(options) => self.status(options).await,
@@ -42,7 +47,6 @@ impl Session {
             Remote::Port(command) => self.port(command).await,
             Remote::Env(command) => self.env(command).await,
             Remote::Orphan(command) => self.orphan(command).await,
-            Remote::Provider(command) => self.provider(command).await,
         }
     }
 

@@ -33,6 +33,15 @@ pub enum Credentials {
         value_env: Option<String>,
         value_file: Option<PathBuf>,
     },
+    /// TLS with a certificate on both sides.
+    ClientCertificate {
+        certificate_file: PathBuf,
+        key_file: PathBuf,
+        /// The one certificate that the server may present, whatever names it has: as a file, or
+        /// as PEM text. With neither, the server is checked as any other is.
+        server_certificate_file: Option<PathBuf>,
+        server_certificate: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use hostler_model::machine::Phase;
-use hostler_model::provider::{CloudResult, Failure, Filter};
+use hostler_model::provider::{CloudResult, Failure, Filter, Instance};
 use hostler_store::{MachineFilter, Result};
 use tokio::time::Instant;
 
@@ -24,7 +24,7 @@ impl Executor {
         }
         let reports = self.reports.clone();
         self.spawn(async move |cloud| {
-            let (mut listing, mut seen) = (cloud.listing(Filter::All), Audit::new());
+            let (mut listing, mut seen) = (cloud.listing::<Instance>(Filter::All), Audit::new());
             loop {
                 match listing.next().await {
                     Ok(Some(page)) => {

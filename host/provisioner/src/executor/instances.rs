@@ -54,7 +54,7 @@ impl Executor {
         let pinned = self.situation.environment.identity.clone();
         self.spawn(async move |cloud| {
             let look = async {
-                let found = cloud.list(Filter::Ids(ids.clone())).await?;
+                let found = cloud.list::<Instance>(Filter::Ids(ids.clone())).await?;
                 // An instance with no nonce is the cloud saying that it knows no such id.
                 let unknown = found.iter().any(|instance| instance.nonce.is_empty());
                 if unknown || (verify && found.len() < ids.len()) {

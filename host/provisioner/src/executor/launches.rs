@@ -44,6 +44,8 @@ impl Executor {
             count,
             name: spec.label.clone(),
             instance_type: instance_type.name,
+            cores: instance_type.hardware.cores,
+            memory_mib: instance_type.hardware.memory_mib,
             zone,
             image,
             root_disk_mib,

@@ -34,6 +34,7 @@ fn idle(max_machines: u64, now: Instant) -> Situation {
         description: String::new(),
         settings_schema: Schema::parse("{}").unwrap(),
         options_schema: Schema::parse("{}").unwrap(),
+        volume_options_schema: None,
         endpoints: Vec::new(),
         start_batch: START_BATCH,
         id_batch: ID_BATCH as u32,
@@ -62,6 +63,7 @@ fn want(spec: &str, count: u64) -> Want {
         hardware: hardware(),
         cost: 1.0,
         by_name_only: false,
+        flexible: false,
         zones: ZONES.map(String::from).into(),
     };
     let demand = Demand { spec: spec.into(), count, waiting: None };

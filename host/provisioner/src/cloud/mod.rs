@@ -1,17 +1,23 @@
 //! The one wrapper around a provider: time-outs, pacing, the retrying of reads, and paging.
 
+mod paging;
+
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hostler_model::catalog::Catalog;
 use hostler_model::launch::LaunchRequest;
+use hostler_model::manifest::Object;
 use hostler_model::ports::Rule;
 use hostler_model::provider::{
-    CloudError, CloudResult, ErrorKind, Failure, Filter, Firewall, Group, Instance, Page, Provider,
-    Started,
+    CloudError, CloudResult, ErrorKind, Failure, Filter, Firewall, Group, Provider, Started,
 };
+use hostler_model::storage::{CloudVolume, Storage, VolumeRequest};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use paging::Pages;
+pub use paging::{Listed, Listing};
 
 const READ_TRIES: u32 = 5;
 const THROTTLED_TRIES: u32 = 6;
@@ -20,8 +26,6 @@ const THROTTLED_START_TRIES: u32 = 3;
 const FIRST_GAP: Duration = Duration::from_millis(500);
 const LONGEST_GAP: Duration = Duration::from_secs(8);
 const MAX_CATALOG_PAGES: usize = 500;
-const MAX_LIST_PAGES: usize = 20_000;
-const MAX_LISTED: usize = 2_000_000;
 
 /// Clouds meter kinds of call apart, so each is paced by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,17 +162,53 @@ impl Cloud {
         self.call("sweep", Kind::Write, || self.provider.sweep()).await
     }
 
-    pub fn listing(&self, filter: Filter) -> Listing<'_> {
-        Listing { cloud: self, filter, pages: Pages::new(MAX_LIST_PAGES), listed: 0 }
+    pub fn listing<T: Listed>(&self, filter: Filter) -> Listing<'_, T> {
+        Listing::new(self, filter)
     }
 
-    /// Every page, or an error.
-    pub async fn list(&self, filter: Filter) -> CloudResult<Vec<Instance>> {
-        let (mut listing, mut all, mut ids) = (self.listing(filter), Vec::new(), HashSet::new());
+    /// Every page of instances or of volumes, or an error.
+    pub async fn list<T: Listed>(&self, filter: Filter) -> CloudResult<Vec<T>> {
+        let (mut listing, mut all, mut ids) =
+            (self.listing::<T>(filter), Vec::new(), HashSet::new());
         while let Some(page) = listing.next().await? {
-            all.extend(page.into_iter().filter(|instance| ids.insert(instance.id.clone())));
+            all.extend(page.into_iter().filter(|one| ids.insert(one.id().to_owned())));
         }
         Ok(all)
+    }
+
+    fn storage(&self) -> CloudResult<&dyn Storage> {
+        self.provider.storage().ok_or_else(|| lacks("storage"))
+    }
+
+    pub async fn create_volume(&self, request: &VolumeRequest) -> CloudResult<CloudVolume> {
+        let storage = self.storage()?;
+        self.call("create-volume", Kind::Write, || storage.create_volume(request)).await
+    }
+
+    pub async fn attach_volume(
+        &self,
+        id: &str,
+        instance: &str,
+        read_only: bool,
+    ) -> CloudResult<()> {
+        let storage = self.storage()?;
+        self.call("attach-volume", Kind::Write, || storage.attach_volume(id, instance, read_only))
+            .await
+    }
+
+    pub async fn detach_volume(&self, id: &str, instance: &str, force: bool) -> CloudResult<()> {
+        let storage = self.storage()?;
+        self.call("detach-volume", Kind::Write, || storage.detach_volume(id, instance, force)).await
+    }
+
+    pub async fn delete_volume(&self, id: &str) -> CloudResult<()> {
+        let storage = self.storage()?;
+        self.call("delete-volume", Kind::Write, || storage.delete_volume(id)).await
+    }
+
+    pub async fn set_options(&self, id: &str, options: &Object) -> CloudResult<()> {
+        let live = self.provider.live_options().ok_or_else(|| lacks("live-options"))?;
+        self.call("set-options", Kind::Write, || live.set_options(id, options)).await
     }
 
     fn firewall(&self) -> CloudResult<&dyn Firewall> {
@@ -229,58 +269,4 @@ impl Cloud {
 
 fn lacks(interface: &str) -> CloudError {
     CloudError::new(ErrorKind::Invalid, format!("the provider has no `{interface}` interface"))
-}
-
-/// A list, a page at a time.
-pub struct Listing<'a> {
-    cloud: &'a Cloud,
-    filter: Filter,
-    pages: Pages,
-    listed: usize,
-}
-
-impl Listing<'_> {
-    pub async fn next(&mut self) -> CloudResult<Option<Vec<Instance>>> {
-        let Some(token) = self.pages.token() else { return Ok(None) };
-        let list = || self.cloud.provider.list(&self.filter, token);
-        let page = self.cloud.call("list-instances", Kind::Read, list).await?;
-        self.listed += page.content.len();
-        if self.listed > MAX_LISTED {
-            return Err(endless());
-        }
-        self.pages.turn(page).map(Some)
-    }
-}
-
-/// Follows page tokens, and refuses to follow them for ever.
-struct Pages {
-    /// None at the end.
-    token: Option<Option<String>>,
-    followed: HashSet<String>,
-    most: usize,
-}
-
-impl Pages {
-    fn new(most: usize) -> Self {
-        Self { token: Some(None), followed: HashSet::new(), most }
-    }
-
-    fn token(&self) -> Option<Option<&str>> {
-        self.token.as_ref().map(Option::as_deref)
-    }
-
-    fn turn<T>(&mut self, page: Page<T>) -> CloudResult<T> {
-        if let Some(next) = &page.next
-            && (!self.followed.insert(hostler_model::text::digest(next))
-                || self.followed.len() >= self.most)
-        {
-            return Err(endless());
-        }
-        self.token = page.next.map(Some);
-        Ok(page.content)
-    }
-}
-
-fn endless() -> CloudError {
-    CloudError::uncertain("the provider's pages do not end")
 }

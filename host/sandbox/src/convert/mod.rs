@@ -1,12 +1,14 @@
 //! Between the WIT's types and the model's. What a provider returns is untrusted, and this is
 //! where it is checked.
 
+pub mod volumes;
+
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use hostler_model::catalog::{CatalogPage, Hardware, InstanceType};
 use hostler_model::launch::LaunchRequest;
-use hostler_model::manifest::{Interface, Manifest, Schema};
+use hostler_model::manifest::{Manifest, Schema};
 use hostler_model::ports::{PortRange, Protocol, Rule};
 use hostler_model::provider::{
     Address, CloudError, CloudResult, ErrorKind, Failure, Filter, Group, Instance, InstanceState,
@@ -15,7 +17,8 @@ use hostler_model::provider::{
 use hostler_model::text::plain;
 use hostler_model::{Invalid, invalid};
 
-use crate::bindings::{compute, firewall, plugin, types};
+use crate::bindings::{compute, firewall, types};
+use crate::exports::Description;
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_TOKEN_BYTES: usize = 16 << 10;
@@ -68,10 +71,8 @@ pub fn error(error: types::Error) -> CloudError {
     }
 }
 
-pub fn manifest(
-    manifest: plugin::Manifest,
-    interfaces: Vec<Interface>,
-) -> Result<Manifest, Invalid> {
+pub fn manifest(description: Description) -> Result<Manifest, Invalid> {
+    let Description { manifest, volume_options_schema, interfaces } = description;
     let schema = |what: &str, json: &str| {
         if json.len() > MAX_SCHEMA_BYTES {
             return Err(invalid!(
@@ -91,6 +92,9 @@ pub fn manifest(
         description: plain(&manifest.description, 300),
         settings_schema: schema("settings", &manifest.settings_schema)?,
         options_schema: schema("options", &manifest.options_schema)?,
+        volume_options_schema: volume_options_schema
+            .map(|json| schema("volume options", &json))
+            .transpose()?,
         endpoints: words(&manifest.endpoints),
         start_batch: manifest.start_batch.min(MAX_BATCH),
         id_batch: manifest.id_batch.min(MAX_BATCH),
@@ -115,6 +119,7 @@ pub fn catalog(page: compute::CatalogPage) -> CloudResult<Page<CatalogPage>> {
             },
             cost: one.cost,
             by_name_only: one.by_name_only,
+            flexible: one.flexible,
             zones: BTreeSet::new(),
         })
     };
@@ -133,6 +138,8 @@ pub fn launch(request: &LaunchRequest) -> compute::Launch {
         count: request.count,
         name: request.name,
         instance_type: request.instance_type,
+        cores: request.cores,
+        memory_mib: request.memory_mib,
         zone: request.zone,
         image: request.image,
         root_disk_mib: request.root_disk_mib,
@@ -162,19 +169,26 @@ pub fn page(page: compute::Page, filter: &Filter) -> CloudResult<Page<Vec<Instan
     Ok(Page { content: instances(page.instances, filter)?, next: token(page.next)? })
 }
 
-fn instances(reported: Vec<compute::Instance>, filter: &Filter) -> CloudResult<Vec<Instance>> {
-    check(reported.len() <= MAX_ITEMS, "too many instances on one page")?;
-    let mut ids = HashSet::with_capacity(reported.len());
-    check(reported.iter().all(|one| ids.insert(&one.id)), "the same instance twice")?;
+/// Checks that the ids and nonces of a reply are what the filter asked for.
+fn check_listed(what: &str, listed: &[(&String, &String)], filter: &Filter) -> CloudResult<()> {
+    let holds = |holds: bool, otherwise: &str| check(holds, &otherwise.replace("{}", what));
+    holds(listed.len() <= MAX_ITEMS, "too long a page")?;
+    let mut ids = HashSet::with_capacity(listed.len());
+    holds(listed.iter().all(|(id, _)| ids.insert(*id)), "{} twice")?;
     match filter {
-        Filter::All => {}
+        Filter::All => Ok(()),
         Filter::Nonce(nonce) => {
-            check(reported.iter().all(|one| one.nonce == *nonce), "an instance of another launch")?;
+            holds(listed.iter().all(|(_, own)| *own == nonce), "{} of another launch")
         }
         Filter::Ids(asked) => {
-            check(ids.is_subset(&asked.iter().collect()), "an instance that was not asked for")?;
+            holds(ids.is_subset(&asked.iter().collect()), "{} that was not asked for")
         }
     }
+}
+
+fn instances(reported: Vec<compute::Instance>, filter: &Filter) -> CloudResult<Vec<Instance>> {
+    let listed: Vec<_> = reported.iter().map(|one| (&one.id, &one.nonce)).collect();
+    check_listed("an instance", &listed, filter)?;
     reported.into_iter().map(instance).collect()
 }
 
@@ -210,6 +224,7 @@ fn instance(one: compute::Instance) -> CloudResult<Instance> {
         dns_name: one.dns_name.filter(is_host),
         addresses: one.addresses.into_iter().map(address).collect::<CloudResult<_>>()?,
         groups: one.groups.into_iter().map(|id| name("a group", id)).collect::<CloudResult<_>>()?,
+        cloud_init_id: one.cloud_init_id.map(|id| name("an instance", id)).transpose()?,
     })
 }
 

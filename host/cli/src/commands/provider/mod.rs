@@ -1,14 +1,19 @@
+mod check;
+
 use anyhow::Result;
 use hostler_model::api::ProviderView;
 use hostler_model::text::some_of;
 
 use super::Session;
+use crate::home::Home;
 use crate::output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the bundled providers, and those in the providers folder
     List,
+    /// Run the contract against a live cloud, and clean up
+    Check(check::Options),
 }
 
 fn row(provider: &ProviderView) -> [String; 5] {
@@ -23,8 +28,15 @@ fn row(provider: &ProviderView) -> [String; 5] {
     ]
 }
 
+pub async fn run(command: Command, home: &Home, json: bool) -> Result<()> {
+    match command {
+        Command::List => Session::connect(home, json)?.list_providers().await,
+        Command::Check(options) => check::run(options, home, json).await,
+    }
+}
+
 impl Session {
-    pub(super) async fn provider(&self, Command::List: Command) -> Result<()> {
+    async fn list_providers(&self) -> Result<()> {
         let all: Vec<ProviderView> = self.client.get(&["providers"], &()).await?;
         let header = ["NAME", "VERSION", "SOURCE", "INTERFACES", "DESCRIPTION"];
         self.show(&all, |all| output::table(header, all.iter().map(row)))

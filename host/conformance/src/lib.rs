@@ -1,0 +1,1 @@
+//! Runs the provider contract against a live cloud.

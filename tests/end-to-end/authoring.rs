@@ -1,0 +1,1 @@
+//! From `provider new` to running machines.

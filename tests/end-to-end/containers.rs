@@ -1,0 +1,1 @@
+//! Containers on machines.

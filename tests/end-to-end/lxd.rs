@@ -1,0 +1,1 @@
+//! On a real LXD.

@@ -1,0 +1,1 @@
+//! Volumes on the EC2 lab and a real OpenStack.
