@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 
 use hostler_bundled::COMPONENTS;
 use hostler_model::api::ProviderView;
-use hostler_model::text::{digest, plain, suggest};
-use hostler_sandbox::{Component, MAX_COMPONENT_BYTES, Sandbox};
+use hostler_sandbox::Sandbox;
 
-use crate::home::read_limited;
+use crate::commands::provider::load::{self, Loaded, bundled};
 
 /// Differs whenever a file has been written or replaced.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,12 +20,6 @@ impl From<&Metadata> for Stamp {
     fn from(file: &Metadata) -> Self {
         Self([file.ino() as i64, file.size() as i64, file.ctime(), file.ctime_nsec()])
     }
-}
-
-#[derive(Clone)]
-pub struct Loaded {
-    pub component: Component,
-    pub digest: String,
 }
 
 struct Dropped {
@@ -41,12 +34,8 @@ pub struct Providers {
     sandbox: Sandbox,
     folder: PathBuf,
     /// Each is compiled when it is first needed.
-    bundled: BTreeMap<&'static str, Loaded>,
+    bundled: BTreeMap<String, Loaded>,
     dropped: BTreeMap<String, Dropped>,
-}
-
-fn bundled(name: &str) -> Option<(&'static str, &'static [u8])> {
-    COMPONENTS.iter().copied().find(|(known, _)| *known == name)
 }
 
 impl Providers {
@@ -55,31 +44,23 @@ impl Providers {
     }
 
     async fn load(&self, bytes: Vec<u8>) -> Result<Loaded, String> {
-        let digest = digest(&bytes);
-        Ok(Loaded { component: self.sandbox.load(bytes).await.map_err(|cause| cause.0)?, digest })
+        Loaded::new(&self.sandbox, bytes).await.map_err(|cause| cause.to_string())
     }
 
     async fn load_file(&self, name: &str, path: &Path) -> Result<Loaded, String> {
         if bundled(name).is_some() {
             return Err(format!("`{name}` is a bundled provider's name; rename the file"));
         }
-        let bytes = read_limited(path, MAX_COMPONENT_BYTES).map_err(|error| error.to_string())?;
-        if bytes.len() as u64 > MAX_COMPONENT_BYTES {
-            return Err(format!("it is larger than {} MiB", MAX_COMPONENT_BYTES >> 20));
-        }
-        self.load(bytes).await
+        self.load(load::read(path).map_err(|error| error.to_string())?).await
     }
 
     /// Loads what is new in the folder. True if anything has changed.
     pub async fn rescan(&mut self) -> bool {
-        let component = |path: PathBuf| {
-            let file = path.metadata().ok().filter(Metadata::is_file)?;
-            path.extension().filter(|ending| ending.eq_ignore_ascii_case("wasm"))?;
-            let name = path.file_stem()?.to_str().filter(|name| !name.starts_with('.'))?;
-            Some((plain(name, 100), (Stamp::from(&file), path)))
+        let stamped = |(name, path): (String, PathBuf)| {
+            Some((name, (Stamp::from(&path.metadata().ok()?), path)))
         };
-        let entries = self.folder.read_dir().into_iter().flatten().flatten();
-        let found: BTreeMap<_, _> = entries.filter_map(|entry| component(entry.path())).collect();
+        let found: BTreeMap<_, _> =
+            load::files_in(&self.folder).into_iter().filter_map(stamped).collect();
         let mut changed =
             self.dropped.extract_if(.., |name, _| !found.contains_key(name)).count() > 0;
         for (name, (stamp, path)) in found {
@@ -100,27 +81,16 @@ impl Providers {
     }
 
     pub async fn get(&mut self, name: &str) -> Result<Loaded, String> {
-        if let Some((name, bytes)) = bundled(name) {
+        if let Some(bytes) = bundled(name) {
             if !self.bundled.contains_key(name) {
-                self.bundled.insert(name, self.load(bytes.into()).await?);
+                self.bundled.insert(name.into(), self.load(bytes.into()).await?);
             }
             return Ok(self.bundled[name].clone());
         }
         match self.dropped.get(name) {
             Some(Dropped { good: Some(loaded), .. }) => Ok(loaded.clone()),
             Some(dropped) => Err(dropped.refusal().unwrap_or_default()),
-            None => {
-                let known = COMPONENTS
-                    .iter()
-                    .map(|(name, _)| *name)
-                    .chain(self.dropped.keys().map(String::as_str));
-                let file = self.folder.join(format!("{name}.wasm"));
-                Err(format!(
-                    "no provider `{name}` is bundled or at {}; {}",
-                    file.display(),
-                    suggest(name, known)
-                ))
-            }
+            None => Err(load::unknown(name, &self.folder)),
         }
     }
 

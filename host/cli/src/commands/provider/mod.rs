@@ -1,4 +1,6 @@
 mod check;
+mod inspect;
+pub mod load;
 
 use anyhow::Result;
 use hostler_model::api::ProviderView;
@@ -12,6 +14,8 @@ use crate::output;
 pub enum Command {
     /// List the bundled providers, and those in the providers folder
     List,
+    /// Show a provider's manifest, digest and settings, and a configuration to paste
+    Inspect(inspect::Options),
     /// Run the contract against a live cloud, and clean up
     Check(check::Options),
 }
@@ -31,6 +35,7 @@ fn row(provider: &ProviderView) -> [String; 5] {
 pub async fn run(command: Command, home: &Home, json: bool) -> Result<()> {
     match command {
         Command::List => Session::connect(home, json)?.list_providers().await,
+        Command::Inspect(options) => inspect::run(options, home, json).await,
         Command::Check(options) => check::run(options, home, json).await,
     }
 }
