@@ -1,21 +1,30 @@
 //! A third-party provider for tests. It passes each call to the test's own cloud as JSON, and
-//! misbehaves when that cloud tells it to. Its starts are neither idempotent nor partial.
+//! misbehaves when that cloud tells it to.
 
 mod mischief;
+mod storage;
 
 use hostler_sdk::http::Request;
 use hostler_sdk::{
     About, Address, CatalogPage, Environment, Error, ErrorKind, Failure, Filter, Instance,
-    InstanceState, InstanceType, Launch, Offering, Page, Provider, PublicAddresses, Result, Scope,
-    Started,
+    InstanceState, InstanceType, Launch, LiveOptions, Offering, Page, Provider, PublicAddresses,
+    Result, Scope, Started,
 };
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Nothing {}
+
+/// Of a machine, or of a volume.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Options {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<String>,
+}
 
 pub struct Probe {
     url: String,
@@ -24,6 +33,10 @@ pub struct Probe {
 
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
+}
+
+fn maybe(value: &Value) -> Option<String> {
+    value.as_str().map(String::from)
 }
 
 fn each<T>(list: &Value, convert: impl Fn(&Value) -> T) -> Vec<T> {
@@ -41,6 +54,18 @@ fn error(value: &Value) -> Error {
         _ => ErrorKind::Uncertain,
     };
     Error::new(kind, text(&value["message"]))
+}
+
+fn fault(of: &Value) -> Option<Error> {
+    of["fault"].is_object().then(|| error(&of["fault"]))
+}
+
+fn query(filter: &Filter, page: Option<&str>) -> Value {
+    match filter {
+        Filter::All => json!({"page": page}),
+        Filter::Ids(ids) => json!({"page": page, "ids": ids}),
+        Filter::Nonce(nonce) => json!({"page": page, "nonce": nonce}),
+    }
 }
 
 fn failure(value: &Value) -> Failure {
@@ -63,9 +88,9 @@ fn instance(value: &Value) -> Instance {
             Some("terminated") => InstanceState::Terminated,
             _ => InstanceState::Starting,
         },
-        fault: value["fault"].is_object().then(|| error(&value["fault"])),
-        cloud_init_id: value["cloud_init_id"].as_str().map(String::from),
-        dns_name: value["name"].as_str().map(String::from),
+        fault: fault(value),
+        cloud_init_id: maybe(&value["cloud_init_id"]),
+        dns_name: maybe(&value["name"]),
         addresses: addresses.into_iter().flatten().collect(),
         groups: Vec::new(),
     }
@@ -75,7 +100,8 @@ impl Probe {
     fn call(&self, name: &str, mut arguments: Value) -> Result<Value> {
         arguments["mark"] = self.mark.as_str().into();
         let request = Request::post(format!("{}/{name}", self.url)).json(&arguments)?;
-        let response = if name == "start" { request.create()? } else { request.send()? };
+        let creates = matches!(name, "start" | "create-volume");
+        let response = if creates { request.create()? } else { request.send()? };
         if !response.is_success() {
             return Err(error(&response.json()?));
         }
@@ -96,11 +122,12 @@ impl Provider for Probe {
         start_batch: 100,
         id_batch: 100,
         max_user_data_bytes: 16 * 1024,
-        features: &["spot"],
+        // The host ignores the words in capitals. A test turns one on by rewriting it in the file.
+        features: &["spot", "read-only-volumes", "IDEMPOTENT-START", "IDEMPOTENT-VOLUMES"],
     };
 
     type Settings = Nothing;
-    type Options = Nothing;
+    type Options = Options;
 
     fn new(environment: Environment<Nothing>) -> Result<Self> {
         Ok(Self { url: environment.endpoint("api")?.into(), mark: environment.id })
@@ -132,11 +159,14 @@ impl Provider for Probe {
         Ok(text(&self.call("image", json!({"image": image}))?))
     }
 
-    fn start_instances(&self, launch: &Launch, _options: Nothing) -> Result<Started> {
+    fn start_instances(&self, launch: &Launch, options: Options) -> Result<Started> {
         let Launch { nonce, count, zone, name, spot, image, .. } = launch;
         let user_data = String::from_utf8_lossy(&launch.user_data);
-        let reply = self
-            .call("start", json!({"nonce": nonce, "count": count, "zone": zone, "name": name, "spot": spot, "image": image, "user_data": user_data}))?;
+        let arguments = json!({
+            "nonce": nonce, "count": count, "zone": zone, "name": name, "spot": spot,
+            "image": image, "user_data": user_data, "options": options,
+        });
+        let reply = self.call("start", arguments)?;
         Ok(Started {
             instances: each(&reply["instances"], instance),
             complete: reply["complete"] == true,
@@ -148,18 +178,8 @@ impl Provider for Probe {
     }
 
     fn list_instances(&self, filter: &Filter, page: Option<&str>) -> Result<Page> {
-        let reply = self.call(
-            "list",
-            match filter {
-                Filter::All => json!({"page": page}),
-                Filter::Ids(ids) => json!({"page": page, "ids": ids}),
-                Filter::Nonce(nonce) => json!({"page": page, "nonce": nonce}),
-            },
-        )?;
-        Ok(Page {
-            instances: each(&reply["instances"], instance),
-            next: reply["next"].as_str().map(String::from),
-        })
+        let reply = self.call("list", query(filter, page))?;
+        Ok(Page { instances: each(&reply["instances"], instance), next: maybe(&reply["next"]) })
     }
 
     fn release_instances(&self, ids: &[String]) -> Result<Vec<Failure>> {
@@ -177,4 +197,10 @@ impl PublicAddresses for Probe {
     }
 }
 
-hostler_sdk::export!(Probe, public_addresses);
+impl LiveOptions for Probe {
+    fn set_options(&self, instance: &str, options: Options) -> Result<()> {
+        self.call("set-options", json!({"id": instance, "options": options})).map(drop)
+    }
+}
+
+hostler_sdk::export!(Probe, public_addresses, live_options, storage);

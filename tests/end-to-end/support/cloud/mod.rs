@@ -1,7 +1,10 @@
 //! A cloud that a test scripts, behind the `probe` component. Like Nova, it has no idempotency
-//! token, and what it deletes just vanishes.
+//! token unless it is given one, and what it deletes just vanishes.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod volumes;
+mod world;
+
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard};
@@ -11,6 +14,8 @@ use axum::http::request::Parts;
 use serde_json::{Value, json};
 
 use super::{Host, Server, eventually, items, output, repository, text};
+pub use world::refuse;
+use world::{Answer, World};
 
 pub const TOKEN: &str = "probe-secret-5f0c1e";
 
@@ -34,100 +39,6 @@ static PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
     target.join("wasm32-wasip2/component/hostler_probe.wasm")
 });
 
-type Answer = Result<Value, Value>;
-type Script = Box<dyn FnMut(&mut World, &Value) -> Answer + Send>;
-
-pub fn refuse(kind: &str, message: &str) -> Answer {
-    Err(json!({"kind": kind, "message": message}))
-}
-
-#[derive(Default)]
-pub struct World {
-    /// The account that each token reaches. Only `main` has instances.
-    pub accounts: BTreeMap<String, String>,
-    pub zones: Vec<&'static str>,
-    pub instances: BTreeMap<String, Value>,
-    /// Lists leave these out.
-    pub hidden: BTreeSet<String>,
-    pub hide_new: bool,
-    /// What new instances are like, beyond their ids.
-    pub newborn: Value,
-    pub launched: usize,
-    pub stopped: Vec<String>,
-    /// Every call's name and arguments.
-    pub calls: Vec<(String, Value)>,
-    /// Calls that are carried out, and whose answers are held back until they are taken off.
-    pub held: BTreeSet<&'static str>,
-    scripts: BTreeMap<String, Script>,
-}
-
-impl World {
-    pub fn start(&mut self, launch: &Value) -> Answer {
-        let mut instances = Vec::new();
-        for _ in 0..launch["count"].as_u64().unwrap() {
-            let id = format!("i-{:03}", self.launched);
-            self.launched += 1;
-            let mut instance = self.newborn.clone();
-            for key in ["nonce", "zone", "mark", "user_data"] {
-                instance[key] = launch[key].clone();
-            }
-            instance["id"] = id.as_str().into();
-            self.hidden.extend(self.hide_new.then(|| id.clone()));
-            self.instances.insert(id, instance.clone());
-            instances.push(instance);
-        }
-        Ok(json!({"instances": instances, "complete": true}))
-    }
-
-    pub fn stop(&mut self, call: &Value) -> Answer {
-        for id in items(&call["ids"]).iter().map(text) {
-            self.instances.remove(&id);
-            self.stopped.push(id);
-        }
-        Ok(json!([]))
-    }
-
-    pub fn list(&self, call: &Value) -> Answer {
-        let shown = self.instances.iter().filter(|(id, instance)| {
-            !self.hidden.contains(*id)
-                && instance["mark"] == call["mark"]
-                && call.get("nonce").is_none_or(|nonce| *nonce == instance["nonce"])
-                && call.get("ids").is_none_or(|ids| items(ids).contains(&instance["id"]))
-        });
-        Ok(json!({"instances": shown.map(|(_, instance)| instance).collect::<Vec<_>>()}))
-    }
-
-    fn answer(&mut self, name: &str, call: &Value, token: &str) -> Answer {
-        self.calls.push((name.into(), call.clone()));
-        let Some(account) = self.accounts.get(token).cloned() else {
-            return refuse("unauthorized", "no such token");
-        };
-        if let Some(mut script) = self.scripts.remove(name) {
-            let answer = script(self, call);
-            self.scripts.insert(name.into(), script);
-            return answer;
-        }
-        match name {
-            "identify" => Ok(account.into()),
-            "zones" => Ok(json!(self.zones)),
-            "image" => Ok("image-1".into()),
-            "list" if account != "main" => Ok(json!({"instances": []})),
-            "list" => self.list(call),
-            "start" => self.start(call),
-            "stop" => self.stop(call),
-            "release" => {
-                let ids = items(&call["ids"]);
-                self.instances
-                    .values_mut()
-                    .filter(|one| ids.contains(&one["id"]))
-                    .for_each(|one| one["mark"] = Value::Null);
-                Ok(json!([]))
-            }
-            _ => Ok(json!([])),
-        }
-    }
-}
-
 pub struct Cloud {
     shared: Arc<(Mutex<World>, Condvar)>,
     pub server: Server,
@@ -135,7 +46,14 @@ pub struct Cloud {
 
 impl Cloud {
     pub fn new() -> Self {
+        Self::with(&[])
+    }
+
+    /// With `idempotent-start` or `idempotent-volumes`, which its provider then claims.
+    pub fn with(features: &[&'static str]) -> Self {
         let world = World {
+            features: features.into(),
+            newborn_volume: json!({"state": "ready"}),
             accounts: [(TOKEN.into(), "main".into())].into(),
             zones: vec!["a"],
             newborn: json!({"state": "running", "private": "192.0.2.1"}),
@@ -264,6 +182,17 @@ impl Cloud {
         std::fs::read(&*PROBE).unwrap()
     }
 
+    /// The component, claiming this cloud's features.
+    pub fn provider(&self) -> Vec<u8> {
+        let mut component = Self::component();
+        for feature in &self.world().features {
+            let dormant = feature.to_uppercase().into_bytes();
+            let at = component.windows(dormant.len()).position(|bytes| bytes == dormant).unwrap();
+            component[at..][..dormant.len()].make_ascii_lowercase();
+        }
+        component
+    }
+
     pub fn host(&self, lines: &str) -> Host {
         let mut host = self.unstarted_host(lines);
         host.start();
@@ -272,7 +201,7 @@ impl Cloud {
 
     pub fn unstarted_host(&self, lines: &str) -> Host {
         let host = Host::new();
-        host.write("providers/probe.wasm", Self::component());
+        host.write("providers/probe.wasm", self.provider());
         host.write("token", format!("{TOKEN}\n"));
         host.configure(&self.environment(lines));
         host
