@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_sdk::{Error, ErrorKind, Firewall, Group, Opening, Protocol, Result, Rule, state};
 
-use crate::reservation::{self, LIVE, Reservation};
+use crate::reservation::{self, Reservation};
 use crate::{Dummy, instances};
 
 const KEY: &str = "groups";
@@ -81,19 +81,13 @@ impl Firewall for Dummy {
     }
 
     fn change_groups(&self, instance: &str, join: &[String], leave: &[String]) -> Result<()> {
-        let unknown = || Error::new(ErrorKind::NotReady, format!("no instance {instance}"));
-        let (number, place) = reservation::locate(instance).ok_or_else(unknown)?;
-        let key = reservation::key(number);
         self.with_faults(|| {
-            state::transact(|change| {
-                let found = change.get::<Reservation>(&key)?;
-                let live = found.filter(|reservation| reservation.member(place) == Some(LIVE));
-                let mut reservation = live.ok_or_else(unknown)?;
+            reservation::change(instance, |reservation, place| {
                 let mut groups = reservation.groups_of(place).to_vec();
                 groups.retain(|id| !leave.contains(id) && !join.contains(id));
                 groups.extend_from_slice(join);
                 reservation.regrouped.insert(place, groups);
-                change.put(&key, &reservation)
+                Ok(())
             })
         })
     }

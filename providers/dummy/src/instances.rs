@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::Dummy;
 use crate::reservation::{self, LIVE, RELEASED, Reservation, TERMINATED};
+use crate::settings::Options;
 
 const PAGE_INSTANCES: usize = 1000;
 const SCAN_RESERVATIONS: u32 = 100;
-/// As on EC2, lists show a terminated instance for about an hour.
-const TERMINATED_SHOWN: Duration = Duration::from_secs(3600);
+/// As on EC2, lists show what is gone for about an hour.
+pub const GONE_SHOWN: Duration = Duration::from_secs(3600);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Account {
@@ -26,7 +27,7 @@ fn nonce_key(nonce: &str) -> String {
 }
 
 impl Dummy {
-    pub(crate) fn start(&self, launch: &Launch) -> Result<Started> {
+    pub(crate) fn start(&self, launch: &Launch, options: &Options) -> Result<Started> {
         let reservation = state::transact(|change| {
             let mut account: Account = change.get("account")?.unwrap_or_default();
             if let Some(number) = change.get(&nonce_key(&launch.nonce))?
@@ -47,6 +48,8 @@ impl Dummy {
                 members: char::from(LIVE).to_string().repeat(count as usize),
                 groups: launch.groups.clone(),
                 regrouped: BTreeMap::new(),
+                options: options.clone(),
+                recoloured: BTreeMap::new(),
             };
             account.reservations += 1;
             account.started += count;
@@ -62,9 +65,7 @@ impl Dummy {
 
     /// How many of the launch's instances fit.
     fn admit(&self, launch: &Launch, live: u64) -> Result<u32> {
-        if !self.settings.zones.contains(&launch.zone) {
-            return Err(Error::invalid(format!("no zone `{}`", launch.zone)));
-        }
+        self.settings.check_zone(&launch.zone)?;
         if self.settings.dry_zones.contains(&launch.zone) {
             let message = format!("no capacity in {}", launch.zone);
             return Err(Error::new(ErrorKind::NoCapacity, message));
@@ -173,7 +174,7 @@ pub fn any_reservation(mut visit: impl FnMut(&Reservation) -> Result<bool>) -> R
 
 pub fn forget_terminated() -> Result<()> {
     let forget = |reservation: &Reservation| {
-        let old = reservation.changed.elapsed().is_ok_and(|age| age > TERMINATED_SHOWN);
+        let old = reservation.changed.elapsed().is_ok_and(|age| age > GONE_SHOWN);
         if old && live_places(reservation).next().is_none() {
             state::transact(|change| {
                 change.delete(&reservation::key(reservation.number));

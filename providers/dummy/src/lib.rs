@@ -5,10 +5,11 @@ mod firewall;
 mod instances;
 mod reservation;
 mod settings;
+mod volumes;
 
 use hostler_sdk::{
-    About, CatalogPage, Environment, Error, ErrorKind, Failure, Filter, Launch, Page, Provider,
-    Result, Started, state,
+    About, CatalogPage, Environment, Error, ErrorKind, Failure, Filter, Launch, LiveOptions, Page,
+    Provider, Result, Started, state,
 };
 
 use settings::{Options, Settings};
@@ -26,7 +27,13 @@ impl Provider for Dummy {
         start_batch: 1000,
         id_batch: 1000,
         max_user_data_bytes: 64 * 1024,
-        features: &["idempotent-start", "partial-start", "spot"],
+        features: &[
+            "idempotent-start",
+            "partial-start",
+            "spot",
+            "idempotent-volumes",
+            "read-only-volumes",
+        ],
     };
 
     type Settings = Settings;
@@ -48,8 +55,8 @@ impl Provider for Dummy {
         self.with_faults(|| catalog::find_image(image, arch))
     }
 
-    fn start_instances(&self, launch: &Launch, _options: Options) -> Result<Started> {
-        self.with_faults(|| self.start(launch))
+    fn start_instances(&self, launch: &Launch, options: Options) -> Result<Started> {
+        self.with_faults(|| self.start(launch, &options))
     }
 
     fn stop_instances(&self, ids: &[String]) -> Result<Vec<Failure>> {
@@ -65,7 +72,22 @@ impl Provider for Dummy {
     }
 
     fn sweep(&self) -> Result<Vec<Failure>> {
-        self.with_faults(instances::forget_terminated).map(|()| Vec::new())
+        let forget = || instances::forget_terminated().and_then(|()| volumes::forget_deleted());
+        self.with_faults(forget).map(|()| Vec::new())
+    }
+}
+
+impl LiveOptions for Dummy {
+    fn set_options(&self, instance: &str, options: Options) -> Result<()> {
+        self.with_faults(|| {
+            reservation::change(instance, |reservation, place| {
+                if options.address != reservation.options.address {
+                    return Err(Error::invalid("`address` cannot change while an instance runs"));
+                }
+                reservation.recoloured.insert(place, options.colour.clone());
+                Ok(())
+            })
+        })
     }
 }
 
@@ -96,4 +118,4 @@ impl Dummy {
     }
 }
 
-hostler_sdk::export!(Dummy, firewall);
+hostler_sdk::export!(Dummy, firewall, live_options, storage);

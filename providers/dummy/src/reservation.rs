@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::{Duration, SystemTime};
 
-use hostler_sdk::{Address, Instance, InstanceState, Scope};
+use hostler_sdk::{Address, Error, ErrorKind, Instance, InstanceState, Result, Scope, state};
 use serde::{Deserialize, Serialize};
+
+use crate::settings::Options;
 
 pub const PREFIX: &str = "reservation/";
 pub const LIVE: u8 = b'L';
@@ -28,6 +30,9 @@ pub struct Reservation {
     pub groups: Vec<String>,
     /// The groups of members that no longer have those of the launch.
     pub regrouped: BTreeMap<usize, Vec<String>>,
+    pub options: Options,
+    /// The colours that members were given after the launch.
+    pub recoloured: BTreeMap<usize, Option<String>>,
 }
 
 pub fn key(number: u32) -> String {
@@ -47,6 +52,19 @@ pub fn locate_all(ids: &[String]) -> BTreeMap<u32, Vec<usize>> {
         places.entry(number).or_default().push(place);
     }
     places
+}
+
+/// Changes the reservation of a live instance. `edit` is given the instance's place.
+pub fn change(id: &str, edit: impl Fn(&mut Reservation, usize) -> Result<()>) -> Result<()> {
+    let unknown = || Error::new(ErrorKind::NotReady, format!("no instance {id}"));
+    let (number, place) = locate(id).ok_or_else(unknown)?;
+    state::transact(|change| {
+        let found = change.get::<Reservation>(&key(number))?;
+        let live = found.filter(|reservation| reservation.member(place) == Some(LIVE));
+        let mut reservation = live.ok_or_else(unknown)?;
+        edit(&mut reservation, place)?;
+        change.put(&key(number), &reservation)
+    })
 }
 
 impl Reservation {
@@ -78,30 +96,37 @@ impl Reservation {
         places.into_iter().filter_map(describe).collect()
     }
 
-    fn instance(&self, place: usize, state: InstanceState) -> Instance {
-        let id = format!("dummy-{}-{place}", self.number);
+    fn addresses(&self, place: usize) -> Vec<Address> {
+        if let Some(ip) = self.options.address {
+            return vec![Address { ip: ip.to_string(), scope: Scope::Private }];
+        }
         let serial = self.first_serial + place as u32 + 1;
-        let running = state == InstanceState::Running;
         let mut addresses = Vec::new();
         // Both ranges are for documentation and benchmarks: nothing answers there.
-        if running && self.public {
+        if self.public {
             let ip = format!("2001:db8::{:x}:{:x}", serial >> 16, serial & 0xffff);
             addresses.push(Address { ip, scope: Scope::Public });
         }
-        if running {
-            let ip = Ipv4Addr::from(Ipv4Addr::new(198, 18, 0, 0).to_bits() + serial % (1 << 17));
-            addresses.push(Address { ip: ip.to_string(), scope: Scope::Private });
-        }
+        let ip = Ipv4Addr::from(Ipv4Addr::new(198, 18, 0, 0).to_bits() + serial % (1 << 17));
+        addresses.push(Address { ip: ip.to_string(), scope: Scope::Private });
+        addresses
+    }
+
+    fn instance(&self, place: usize, state: InstanceState) -> Instance {
+        let id = format!("dummy-{}-{place}", self.number);
+        let running = state == InstanceState::Running;
+        // A name that leads nowhere would hide an address that does.
+        let named = running && self.options.address.is_none();
         Instance {
             cloud_init_id: None,
-            dns_name: running.then(|| format!("{id}.dummy.invalid")),
+            dns_name: named.then(|| format!("{id}.dummy.invalid")),
             id,
             nonce: self.nonce.clone(),
             zone: self.zone.clone(),
             instance_type: self.instance_type.clone(),
             state,
             fault: None,
-            addresses,
+            addresses: if running { self.addresses(place) } else { Vec::new() },
             groups: self.groups_of(place).to_vec(),
         }
     }
