@@ -56,6 +56,8 @@ pub fn kind(code: &str) -> Option<ErrorKind> {
         "IncorrectState"
         | "IncorrectInstanceState"
         | "DependencyViolation"
+        | "VolumeInUse"
+        | "InvalidVolume.NotFound"
         | "InvalidInstanceID.NotFound"
         | "InvalidGroup.NotFound" => ErrorKind::NotReady,
         "InsufficientInstanceCapacity"

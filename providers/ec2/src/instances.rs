@@ -63,15 +63,19 @@ struct GroupReference {
 }
 
 #[derive(Deserialize)]
-struct Mapping {
+#[serde(rename_all = "camelCase")]
+pub struct Mapping {
     #[serde(default)]
-    ebs: Volume,
+    pub device_name: String,
+    #[serde(default)]
+    pub ebs: Volume,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Volume {
-    volume_id: String,
+pub struct Volume {
+    pub volume_id: String,
+    pub status: String,
     delete_on_termination: bool,
 }
 
@@ -81,6 +85,10 @@ impl Described {
     fn nonce(&self) -> String {
         let tagged = self.tag_set.get(NONCE_TAG).unwrap_or_default();
         if tagged == self.client_token { tagged.into() } else { format!("copy-of-{tagged}") }
+    }
+
+    pub fn devices(&self) -> &[Mapping] {
+        &self.block_device_mapping.item
     }
 
     pub fn groups(&self) -> Vec<String> {

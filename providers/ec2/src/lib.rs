@@ -1,14 +1,17 @@
 //! Amazon EC2, through its Query API. The host signs the requests.
 
 mod catalog;
+mod devices;
 mod errors;
 mod firewall;
 mod images;
 mod instances;
 mod launch;
 mod network;
+mod notes;
 mod query;
 mod settings;
+mod volumes;
 
 use hostler_sdk::{
     About, CatalogPage, Environment, Failure, Filter, Launch, Page, Provider, Result, Started,
@@ -36,7 +39,7 @@ impl Provider for Ec2 {
         // One call takes 200 filter values.
         id_batch: 200,
         max_user_data_bytes: 16 * 1024,
-        features: &["idempotent-start", "partial-start", "spot"],
+        features: &["idempotent-start", "partial-start", "spot", "idempotent-volumes"],
     };
 
     type Settings = Settings;
@@ -74,6 +77,10 @@ impl Provider for Ec2 {
     fn release_instances(&self, ids: &[String]) -> Result<Vec<Failure>> {
         instances::release(self, ids)
     }
+
+    fn sweep(&self) -> Result<Vec<Failure>> {
+        devices::forget_old_claims().map(|()| Vec::new())
+    }
 }
 
-hostler_sdk::export!(Ec2, firewall);
+hostler_sdk::export!(Ec2, firewall, storage);

@@ -81,7 +81,7 @@ impl Query<'_> {
         self.send::<Done>().map(drop)
     }
 
-    /// For the call that starts instances.
+    /// For a call that starts instances or creates a volume.
     pub fn create<T: DeserializeOwned>(self) -> Result<T> {
         read(self.request().create()?)
     }

@@ -39,3 +39,24 @@ impl Default for Options {
         }
     }
 }
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct VolumeOptions {
+    /// The EBS type, such as `io2` or `st1`.
+    pub r#type: String,
+    /// Provisioned I/O operations a second. `io1` and `io2` need it.
+    #[schemars(range(min = 1))]
+    pub iops: Option<u32>,
+    /// Provisioned MiB a second, for `gp3`.
+    #[schemars(range(min = 1))]
+    pub throughput: Option<u32>,
+    /// The KMS key that encrypts it. Left out: the account's default.
+    pub kms_key: Option<String>,
+}
+
+impl Default for VolumeOptions {
+    fn default() -> Self {
+        Self { r#type: "gp3".into(), iops: None, throughput: None, kms_key: None }
+    }
+}

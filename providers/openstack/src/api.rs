@@ -1,5 +1,7 @@
 //! Requests, paging and errors, as OpenStack's services have them in common.
 
+use std::collections::BTreeSet;
+
 use hostler_sdk::http::{Request, Response};
 use hostler_sdk::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
@@ -8,7 +10,9 @@ use serde_json::Value;
 use crate::OpenStack;
 
 /// Brings tags at create (2.52), and flavors with their extra specs (2.61).
-const MICROVERSION: &str = "2.61";
+const MICROVERSION: &str = "compute 2.61";
+/// Up to this many things are asked for one by one.
+const FEW: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -67,7 +71,7 @@ impl Call {
     fn request(&self, method: fn(String) -> Request) -> Request {
         let request = method(self.url.clone()).header("accept", "application/json");
         match self.microversion {
-            Some(version) => request.header("openstack-api-version", &format!("compute {version}")),
+            Some(version) => request.header("openstack-api-version", version),
             None => request,
         }
     }
@@ -89,9 +93,14 @@ impl Call {
         checked(self.request(Request::post).json(body)?.send()?)?.json()
     }
 
-    /// For the request that makes servers.
-    pub fn create(&self, body: &Value) -> Result<()> {
-        checked(self.request(Request::post).json(body)?.create()?).map(drop)
+    /// A POST whose reply may be empty.
+    pub fn act(&self, body: &Value) -> Result<()> {
+        checked(self.request(Request::post).json(body)?.send()?).map(drop)
+    }
+
+    /// For the request that makes servers or a volume.
+    pub fn create(&self, body: &Value) -> Result<Response> {
+        checked(self.request(Request::post).json(body)?.create()?)
     }
 
     pub fn put(&self, body: &Value) -> Result<()> {
@@ -111,7 +120,11 @@ impl Call {
         key: &str,
         marker: Option<&str>,
     ) -> Result<(Vec<T>, Option<String>)> {
-        let body: Value = self.clone().with_each("marker", marker).get()?;
+        let body: Value = self.clone().with_each("marker", marker).get().map_err(|error| {
+            // What the marker names may have been deleted since the page before.
+            let stale = marker.is_some() && error.kind == ErrorKind::Invalid;
+            Error { kind: if stale { ErrorKind::NotReady } else { error.kind }, ..error }
+        })?;
         let links = body[format!("{key}_links")].as_array().into_iter().flatten();
         let next = links
             .filter(|link| link["rel"] == "next")
@@ -134,6 +147,35 @@ impl Call {
             marker = next;
         }
         Ok(all)
+    }
+
+    /// What exists of these ids, and the ids that are gone. A list has the newest first, and those
+    /// are mostly the ones asked for. It is left for single look-ups once they would be fewer calls.
+    pub fn by_ids<T: DeserializeOwned>(
+        self,
+        key: &str,
+        ids: &[String],
+        id_of: impl Fn(&T) -> &String,
+        look_up: impl Fn(&str) -> Result<Option<T>>,
+    ) -> Result<(Vec<T>, Vec<String>)> {
+        let mut remaining: BTreeSet<_> = ids.iter().cloned().collect();
+        let (mut found, mut gone, mut marker, mut pages) = (Vec::new(), Vec::new(), None, 0);
+        let list = self.with("limit", &(ids.len() * 4).to_string());
+        while remaining.len() > FEW + pages {
+            let (listed, next) = list.page(key, marker.as_deref())?;
+            found.extend(listed.into_iter().filter(|one| remaining.remove(id_of(one))));
+            (marker, pages) = (next, pages + 1);
+            if marker.is_none() {
+                break;
+            }
+        }
+        for id in remaining {
+            match look_up(&id)? {
+                Some(one) => found.push(one),
+                None => gone.push(id),
+            }
+        }
+        Ok((found, gone))
     }
 }
 
@@ -164,6 +206,8 @@ fn checked(response: Response) -> Result<Response> {
         return Err(response.error(format!("HTTP {}", response.status)));
     };
     let mut error = response.error(format!("{kind}: {words}"));
+    // Cinder sends `Retry-After: 0` with every 413.
+    error.retry_after_ms = error.retry_after_ms.filter(|ms| *ms > 0);
     error.kind = match response.status {
         403 | 409 | 413 if is_about_quota(&error.message) => ErrorKind::Quota,
         409 if kind.starts_with("IpAddressGenerationFailure") => ErrorKind::Quota,

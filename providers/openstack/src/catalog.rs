@@ -91,15 +91,18 @@ pub fn flavor(cloud: &OpenStack, name: &str) -> Result<Flavor> {
     found.ok_or_else(|| Error::invalid(format!("no flavor `{name}`")))
 }
 
+/// Zones that are down now are listed too: the answer is kept for longer than that may last.
+pub fn zones(cloud: &OpenStack, service: Service) -> Result<Vec<String>> {
+    let reply = cloud.at(service, "/os-availability-zone")?.get()?;
+    let zones: Vec<Zone> = member(reply, "availabilityZoneInfo")?;
+    Ok(zones.into_iter().map(|zone| zone.zone_name).collect())
+}
+
 pub fn load(cloud: &OpenStack) -> Result<CatalogPage> {
     Network::refreshed(cloud)?;
     let types: Vec<_> = flavors(cloud)?.iter().map(|flavor| flavor.convert(cloud)).collect();
-    // Zones that are down now are listed too: the catalog is kept for longer than that may last.
-    let zones: Vec<Zone> = member(
-        cloud.at(Service::Compute, "/os-availability-zone")?.get()?,
-        "availabilityZoneInfo",
-    )?;
+    let zones = zones(cloud, Service::Compute)?;
     let names: Vec<_> = types.iter().map(|one| one.name.clone()).collect();
-    let offering = |zone: Zone| Offering { zone: zone.zone_name, instance_types: names.clone() };
+    let offering = |zone| Offering { zone, instance_types: names.clone() };
     Ok(CatalogPage { types, offerings: zones.into_iter().map(offering).collect(), next: None })
 }

@@ -58,7 +58,7 @@ pub fn start(cloud: &OpenStack, launch: &Launch, options: &Options) -> Result<St
         });
         if let Some(volume_type) = &options.volume_type {
             root["volume_type"] = volume_type.as_str().into();
-            call = call.microversion("2.67");
+            call = call.microversion("compute 2.67");
         }
         set("block_device_mapping_v2", Some(json!([root])));
         state::cached(BOOTED_FROM_VOLUME, || Ok(true))?;

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod api;
+mod attachments;
 mod catalog;
 mod firewall;
 mod floating;
@@ -11,6 +12,7 @@ mod network;
 mod removal;
 mod servers;
 mod settings;
+mod volumes;
 
 use hostler_sdk::{
     About, CatalogPage, Environment, Error, Failure, Filter, Launch, Page, Provider, Result,
@@ -57,7 +59,7 @@ impl Provider for OpenStack {
         id_batch: 50,
         // 65,535 bytes once in base64.
         max_user_data_bytes: 49_149,
-        features: &[],
+        features: &["read-only-volumes"],
     };
 
     type Settings = Settings;
@@ -75,6 +77,7 @@ impl Provider for OpenStack {
     }
 
     fn catalog(&self, _page: Option<&str>) -> Result<CatalogPage> {
+        volumes::forget_zones()?;
         catalog::load(self)
     }
 
@@ -103,4 +106,4 @@ impl Provider for OpenStack {
     }
 }
 
-hostler_sdk::export!(OpenStack, firewall, public_addresses);
+hostler_sdk::export!(OpenStack, firewall, public_addresses, storage);

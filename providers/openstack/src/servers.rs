@@ -12,8 +12,6 @@ use crate::api::{self, Call, Service};
 use crate::network::{self, Network};
 
 pub const NONCE_TAG: &str = "hostler-n-";
-/// Up to this many servers are asked for one by one.
-const FEW: usize = 3;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -89,35 +87,16 @@ fn tagged(cloud: &OpenStack, tags: &[String]) -> Result<Call> {
     Ok(cloud.at(Service::Compute, "/servers/detail")?.with("tags", &tags.join(",")))
 }
 
-/// Nova lists the newest first, and those are mostly the ones asked for. The list is left for
-/// single look-ups once they would be the fewer calls.
-fn by_ids(cloud: &OpenStack, ids: &[String]) -> Result<(Vec<Server>, Vec<String>)> {
-    let mut remaining: BTreeSet<_> = ids.iter().cloned().collect();
-    let (mut found, mut gone, mut marker, mut pages) = (Vec::new(), Vec::new(), None, 0);
-    let list = tagged(cloud, &[cloud.tag()])?.with("limit", &(ids.len() * 4).to_string());
-    while remaining.len() > FEW + pages {
-        let (servers, next) = list.page::<Server>("servers", marker.as_deref())?;
-        found.extend(servers.into_iter().filter(|server| remaining.remove(&server.id)));
-        (marker, pages) = (next, pages + 1);
-        if marker.is_none() {
-            break;
-        }
-    }
-    for id in remaining {
-        match by_id(cloud, &id)? {
-            Some(server) => found.push(server),
-            None => gone.push(id),
-        }
-    }
-    Ok((found, gone))
-}
-
 pub fn list(cloud: &OpenStack, filter: &Filter, page: Option<&str>) -> Result<Page> {
     let mut tags = vec![cloud.tag()];
     let (mut gone, mut next) = (Vec::new(), None);
     let mut servers;
     match filter {
-        Filter::Ids(ids) => (servers, gone) = by_ids(cloud, ids)?,
+        Filter::Ids(ids) => {
+            let list = tagged(cloud, &tags)?;
+            (servers, gone) =
+                list.by_ids("servers", ids, |one: &Server| &one.id, |id| by_id(cloud, id))?;
+        }
         Filter::All => (servers, next) = tagged(cloud, &tags)?.page("servers", page)?,
         Filter::Nonce(nonce) => {
             tags.push(format!("{NONCE_TAG}{nonce}"));

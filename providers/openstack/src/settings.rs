@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -13,6 +15,8 @@ pub struct Settings {
     /// The architecture of flavors that do not state one.
     #[schemars(extend("enum" = ["amd64", "arm64", "ppc64el", "s390x", "riscv64"]))]
     pub arch: String,
+    /// Cinder's zone for each of Nova's. Left out: the one of the same name, else Cinder's default.
+    pub volume_zones: BTreeMap<String, String>,
 }
 
 impl Default for Settings {
@@ -22,6 +26,7 @@ impl Default for Settings {
             external_network: None,
             boot_from_volume: false,
             arch: "amd64".into(),
+            volume_zones: BTreeMap::new(),
         }
     }
 }
@@ -39,4 +44,11 @@ pub struct Options {
     pub config_drive: bool,
     /// The id of a server group to join.
     pub server_group: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct VolumeOptions {
+    /// The Cinder type, such as an encrypted one. Left out: the project's default.
+    pub r#type: Option<String>,
 }
