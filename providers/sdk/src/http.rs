@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wasip2::http::outgoing_handler;
-use wasip2::http::types::{ErrorCode, Fields, Method, OutgoingBody, OutgoingRequest, Scheme};
+pub use wasip2::http::types::Method;
+use wasip2::http::types::{ErrorCode, Fields, OutgoingBody, OutgoingRequest, Scheme};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -27,7 +28,7 @@ pub struct Request {
 }
 
 impl Request {
-    fn new(method: Method, url: impl Into<String>) -> Self {
+    pub fn new(method: Method, url: impl Into<String>) -> Self {
         Self { method, url: url.into(), headers: Vec::new(), body: Vec::new() }
     }
 
@@ -49,6 +50,16 @@ impl Request {
 
     pub fn delete(url: impl Into<String>) -> Self {
         Self::new(Method::Delete, url)
+    }
+
+    /// Adds to the URL's query, escaped.
+    pub fn query(mut self, pairs: &[(&str, &str)]) -> Self {
+        if !pairs.is_empty() {
+            self.url.push(if self.url.contains('?') { '&' } else { '?' });
+            self.url +=
+                &form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        }
+        self
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -131,6 +142,11 @@ pub struct Response {
 }
 
 impl Response {
+    /// A reply that came from no cloud, for simulations and tests.
+    pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { status, headers: Vec::new(), body: body.into() }
+    }
+
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }

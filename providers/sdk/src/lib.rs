@@ -9,6 +9,7 @@ pub mod bindings;
 mod error;
 mod export;
 pub mod http;
+mod instance;
 mod provider;
 pub mod state;
 
@@ -23,7 +24,7 @@ pub use bindings::firewall::exports::hostler::provider::firewall::{
 pub use bindings::storage::exports::hostler::provider::storage::{
     Attachment, AttachmentState, Volume, VolumePage, VolumeRequest, VolumeState,
 };
-pub use error::Result;
+pub use error::{Result, each_id};
 #[doc(hidden)]
 pub use export::Exported;
 pub use provider::{About, Environment, Firewall, LiveOptions, Provider, PublicAddresses, Storage};

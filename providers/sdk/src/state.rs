@@ -25,6 +25,10 @@ pub fn put(key: &str, value: &impl Serialize) -> Result<()> {
     host::write(&[(key.into(), Some(encode(value)?))], &[]).map(drop)
 }
 
+pub fn delete(key: &str) -> Result<()> {
+    host::write(&[(key.into(), None)], &[]).map(drop)
+}
+
 /// Up to `limit` values whose keys start with `prefix` and sort after `after`.
 pub fn scan<T: DeserializeOwned>(
     prefix: &str,

@@ -17,6 +17,9 @@ pub struct Options {
     /// A provider's name, or a component's file
     #[arg(value_name = "NAME|FILE")]
     provider: String,
+    /// Print only the configuration, to add to hostler.toml
+    #[arg(long)]
+    toml: bool,
 }
 
 #[derive(Serialize)]
@@ -32,7 +35,12 @@ pub struct Report<'a> {
 pub async fn run(options: Options, home: &Home, json: bool) -> Result<()> {
     let found = load::find(home, &options.provider).await?;
     let report = Report::of(&found);
-    if json { output::json(&report) } else { Ok(output::say(report.words())?) }
+    if json {
+        return output::json(&report);
+    }
+    // The file that it is added to may not end its last line.
+    let block = format!("\n{}", report.configuration.trim_end());
+    Ok(output::say(if options.toml { block } else { report.words() })?)
 }
 
 impl<'a> Report<'a> {

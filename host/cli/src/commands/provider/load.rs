@@ -22,6 +22,13 @@ impl Loaded {
         let digest = sha256(&bytes);
         Ok(Self { component: sandbox.load(bytes).await?, digest })
     }
+
+    /// Grants go by name, so the file decides it and never the component. Cargo writes `_` for
+    /// `-`, which alone is put right.
+    pub fn name<'a>(&'a self, stem: &'a str) -> &'a str {
+        let own = &self.component.manifest().name;
+        if own.replace('-', "_") == stem { own } else { stem }
+    }
 }
 
 pub struct Found {
@@ -41,10 +48,33 @@ pub fn bundled(name: &str) -> Option<&'static [u8]> {
     COMPONENTS.iter().find(|(known, _)| *known == name).map(|(_, bytes)| *bytes)
 }
 
+pub fn check_not_bundled(name: &str) -> Result<()> {
+    ensure!(bundled(name).is_none(), "`{name}` is a bundled provider's name; choose another");
+    Ok(())
+}
+
+/// For a name that is to become a file's.
+pub fn check_name(name: &str) -> Result<()> {
+    let allowed = |letter| matches!(letter, 'a'..='z' | '0'..='9' | '-' | '_');
+    let starts = name.starts_with(|letter: char| letter.is_ascii_lowercase());
+    ensure!(
+        starts && name.len() <= 40 && name.chars().all(allowed),
+        "`{}` cannot name a provider: use up to 40 of a-z, 0-9, `-` and `_`, with a letter first",
+        plain(name, 60)
+    );
+    check_not_bundled(name)
+}
+
+pub fn check_size(bytes: u64, limit: u64) -> Result<()> {
+    ensure!(bytes <= limit, "it is larger than {} MiB", limit >> 20);
+    Ok(())
+}
+
 pub fn read(path: &Path) -> Result<Vec<u8>> {
+    check_size(path.metadata()?.len(), MAX_COMPONENT_BYTES)?;
+    // A pipe has no size, and a file may grow.
     let bytes = read_limited(path, MAX_COMPONENT_BYTES)?;
-    let fits = bytes.len() as u64 <= MAX_COMPONENT_BYTES;
-    ensure!(fits, "it is larger than {} MiB", MAX_COMPONENT_BYTES >> 20);
+    check_size(bytes.len() as u64, MAX_COMPONENT_BYTES)?;
     Ok(bytes)
 }
 
@@ -88,6 +118,7 @@ pub async fn find(home: &Home, given: &str) -> Result<Found> {
     let source = path.display().to_string();
     let loaded = async { Loaded::new(&sandbox, read(path)?).await }.await;
     let loaded = loaded.with_context(|| source.clone())?;
-    let name = if installed.is_some() { given } else { &loaded.component.manifest().name };
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let name = if installed.is_some() { given } else { loaded.name(&stem) };
     Ok(Found { name: name.into(), source, loaded })
 }

@@ -1,6 +1,8 @@
 mod check;
 mod inspect;
+mod install;
 pub mod load;
+mod new;
 
 use anyhow::Result;
 use hostler_model::api::ProviderView;
@@ -16,6 +18,10 @@ pub enum Command {
     List,
     /// Show a provider's manifest, digest and settings, and a configuration to paste
     Inspect(inspect::Options),
+    /// Check a component from a file, a URL or a registry, and put it in the providers folder
+    Install(install::Options),
+    /// Write a small project for a provider of your own
+    New(new::Options),
     /// Run the contract against a live cloud, and clean up
     Check(check::Options),
 }
@@ -36,6 +42,8 @@ pub async fn run(command: Command, home: &Home, json: bool) -> Result<()> {
     match command {
         Command::List => Session::connect(home, json)?.list_providers().await,
         Command::Inspect(options) => inspect::run(options, home, json).await,
+        Command::Install(options) => install::run(options, home, json).await,
+        Command::New(options) => new::run(&options),
         Command::Check(options) => check::run(options, home, json).await,
     }
 }

@@ -1,0 +1,1 @@
+//! Files that change in the providers folder while the server runs.
