@@ -138,7 +138,8 @@ pub fn detach(cloud: &OpenStack, volume: &str, server: &str, force: bool) -> Res
         stale.retain(|one| one.volume_id == volume && one.instance.as_deref() == Some(server));
         return stale.iter().try_for_each(|record| records(cloud)?.id(&record.id).delete());
     }
-    volumes::unless_under_way(cloud, volume, "detaching", attachment.delete())
+    // Nova forgets an attachment a moment after Cinder does.
+    volumes::unless_under_way(cloud, volume, &["detaching", "available"], attachment.delete())
 }
 
 #[cfg(test)]

@@ -188,7 +188,7 @@ impl Storage for OpenStack {
 
     fn delete_volume(&self, volume: &str) -> Result<()> {
         let outcome = self.at(Service::BlockStorage, "/volumes")?.id(volume).delete();
-        unless_under_way(self, volume, "deleting", outcome)
+        unless_under_way(self, volume, &["deleting"], outcome)
     }
 }
 
@@ -196,12 +196,12 @@ impl Storage for OpenStack {
 pub fn unless_under_way(
     cloud: &OpenStack,
     volume: &str,
-    status: &str,
+    statuses: &[&str],
     outcome: Result<()>,
 ) -> Result<()> {
     match outcome {
         Err(error) if error.kind == ErrorKind::Invalid => match by_id(cloud, volume)? {
-            Some(found) if found.status != status => {
+            Some(found) if !statuses.contains(&found.status.as_str()) => {
                 let message = format!("it is `{}`: {}", found.status, error.message);
                 Err(Error::new(ErrorKind::NotReady, message))
             }
