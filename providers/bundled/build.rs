@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-const PROVIDERS: [&str; 3] = ["dummy", "ec2", "openstack"];
+const PROVIDERS: [&str; 4] = ["dummy", "ec2", "lxd", "openstack"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..");

@@ -2,6 +2,7 @@
 //! grants, the credential is added, and the reply is cleared of it.
 
 mod aws;
+mod certificate;
 mod client;
 mod credential;
 mod grant;
@@ -108,6 +109,7 @@ impl Egress {
     /// The cloud refused the credential, so it is read afresh next time: it may have been rotated.
     /// A refusal also has the account checked, so a new one cannot quietly lead elsewhere.
     pub async fn forget_credential(&self) {
+        self.client.forget_certificate();
         if let Route::Granted(_, credential) = &self.route {
             credential.forget().await;
         }

@@ -6,6 +6,7 @@ use hostler_model::config::{Credentials, EnvironmentConfig, Mistake, SecretSourc
 use http::{HeaderName, header};
 
 use crate::aws::Aws;
+use crate::certificate::{ClientCertificate, Pin};
 use crate::client::Client;
 use crate::credential::Credential;
 use crate::grant::Grants;
@@ -53,8 +54,33 @@ impl Egress {
                 let name = HeaderName::try_from(name.trim()).map_err(unfit)?;
                 header(name, "", SecretSource::one_of("value", &value_env, &value_file)?)?
             }
-            Some(Credentials::ClientCertificate { .. }) => {
-                return Err(in_credentials("client certificates are not supported".into()));
+            Some(Credentials::ClientCertificate {
+                certificate_file,
+                key_file,
+                server_certificate_file,
+                server_certificate,
+            }) => {
+                if let Some((name, _)) = endpoints.iter().find(|(_, url)| url.scheme() != "https") {
+                    let cause = "a client certificate needs an endpoint that starts with https://";
+                    return Err(Mistake::at(["endpoints", name], cause));
+                }
+                let pin = match (located(&server_certificate_file), server_certificate) {
+                    (Some(_), Some(_)) => {
+                        let cause =
+                            "give `server-certificate-file` or `server-certificate`, not both";
+                        return Err(in_credentials(cause.into()));
+                    }
+                    (file, text) => file.map(Pin::File).or(text.map(Pin::Text)),
+                };
+                if pin.is_some() && config.ca_file.is_some() {
+                    let cause = "it has no effect, since the server's certificate is pinned";
+                    return Err(Mistake::at(["ca-file"], cause));
+                }
+                let certificate_file = folder.join(certificate_file);
+                let key_file = located(&key_file).unwrap_or_else(|| certificate_file.clone());
+                let certificate = ClientCertificate { certificate_file, key_file, pin };
+                client.present(certificate).map_err(in_credentials)?;
+                Credential::None
             }
             Some(Credentials::Aws { profile, region, file }) => {
                 let aws =

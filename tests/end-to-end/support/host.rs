@@ -13,11 +13,15 @@ use super::{eventually, items, output, text};
 pub struct Host {
     home: TempDir,
     pub variables: BTreeMap<String, String>,
+    /// How `configure` begins the table `[server]`.
+    pub server_lines: String,
+    /// The process whose network namespace the server and the CLI run in.
+    network: Option<String>,
     server: Option<Child>,
 }
 
 /// Splits at spaces, except inside single quotes.
-fn words(line: &str) -> Vec<&str> {
+pub fn words(line: &str) -> Vec<&str> {
     let parts = line.split('\'').enumerate();
     parts
         .flat_map(
@@ -35,7 +39,14 @@ impl Host {
         fs::create_dir_all(&cache).unwrap();
         std::os::unix::fs::symlink(cache, home.path().join("cache")).unwrap();
         fs::create_dir(home.path().join("providers")).unwrap();
-        Self { home, variables: BTreeMap::new(), server: None }
+        let server_lines = "listen = '127.0.0.1:0'".into();
+        Self { home, variables: BTreeMap::new(), server_lines, network: None, server: None }
+    }
+
+    pub fn in_network_of(process: &str) -> Self {
+        let mut host = Self::new();
+        host.network = Some(process.into());
+        host
     }
 
     pub fn serving(environments: &str) -> Self {
@@ -66,11 +77,16 @@ impl Host {
     }
 
     pub fn configure(&self, environments: &str) {
-        self.write("hostler.toml", format!("[server]\nlisten = '127.0.0.1:0'\n{environments}"));
+        self.write("hostler.toml", format!("[server]\n{}\n{environments}", self.server_lines));
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hostler"));
+        let hostler = env!("CARGO_BIN_EXE_hostler");
+        let mut command = Command::new(if self.network.is_some() { "nsenter" } else { hostler });
+        if let Some(process) = &self.network {
+            // For the network alone nsenter does not fork, so a kill reaches the server itself.
+            command.args(["--target", process, "--net", hostler]);
+        }
         command.args(words(line)).stdin(Stdio::null()).current_dir(self.home.path()).env_clear();
         command.env("HOME", self.home.path()).env("HOSTLER_HOME", self.home.path());
         command.env("AWS_EC2_METADATA_DISABLED", "true").envs(&self.variables);

@@ -1,6 +1,7 @@
 mod cloud;
 mod ec2_lab;
 mod host;
+mod lxd_lab;
 mod openstack_lab;
 mod web;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use cloud::{Cloud, TOKEN, refuse};
 pub use ec2_lab::Ec2Lab;
 pub use host::Host;
+pub use lxd_lab::LxdLab;
 pub use openstack_lab::Project;
 pub use web::{RUNTIME, Server, request};
 

@@ -36,7 +36,8 @@ pub enum Credentials {
     /// TLS with a certificate on both sides.
     ClientCertificate {
         certificate_file: PathBuf,
-        key_file: PathBuf,
+        /// Left out: the key is in the certificate's file.
+        key_file: Option<PathBuf>,
         /// The one certificate that the server may present, whatever names it has: as a file, or
         /// as PEM text. With neither, the server is checked as any other is.
         server_certificate_file: Option<PathBuf>,
