@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use hostler_egress::Egress;
 use hostler_model::state::State;
 use hostler_model::text::plain;
 use wasmtime::component::ResourceTable;
@@ -18,7 +17,6 @@ pub struct Call {
     /// None for `describe`, which runs with no network and no state.
     pub state: Option<Arc<dyn State>>,
     pub gate: Gate,
-    label: String,
     output: MemoryOutputPipe,
     allowance: Allowance,
     table: ResourceTable,
@@ -27,13 +25,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// `label` says in the log whose output it is.
-    pub fn store(
-        engine: &Engine,
-        label: &str,
-        egress: Option<Arc<Egress>>,
-        state: Option<Arc<dyn State>>,
-    ) -> Store<Self> {
+    pub fn store(engine: &Engine, gate: Gate, state: Option<Arc<dyn State>>) -> Store<Self> {
         let output = MemoryOutputPipe::new(limits::LOG_BYTES);
         let wasi = WasiCtx::builder()
             .stdout(output.clone())
@@ -47,8 +39,7 @@ impl Call {
         table.set_max_capacity(limits::HANDLES);
         let call = Self {
             state,
-            gate: Gate::new(egress),
-            label: label.into(),
+            gate,
             output,
             allowance: Allowance::default(),
             table,
@@ -79,7 +70,7 @@ impl Drop for Call {
         for line in
             String::from_utf8_lossy(&output).lines().filter(|line| !line.is_empty()).take(200)
         {
-            tracing::info!(target: "hostler::provider", environment = %self.label, "{}", plain(line, 2000));
+            tracing::info!(target: "hostler::provider", environment = %self.gate.environment(), "{}", plain(line, 2000));
         }
     }
 }

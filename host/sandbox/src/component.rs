@@ -10,6 +10,7 @@ use wasmtime::component::{InstancePre, Linker};
 
 use crate::call::Call;
 use crate::exports::Exports;
+use crate::http::LosesReply;
 use crate::provider::{Binding, Sandboxed};
 use crate::{convert, limits};
 
@@ -73,6 +74,11 @@ impl Component {
 
     /// The component as the provider of one environment.
     pub fn bind(&self, binding: Binding) -> Arc<dyn Provider> {
-        Arc::new(Sandboxed { component: self.0.clone(), binding })
+        Arc::new(Sandboxed { component: self.0.clone(), binding, loses_reply: None })
+    }
+
+    /// The same, with some replies lost on their way back, to test how the provider takes that.
+    pub fn bind_lossy(&self, binding: Binding, loses_reply: LosesReply) -> Arc<dyn Provider> {
+        Arc::new(Sandboxed { component: self.0.clone(), binding, loses_reply: Some(loses_reply) })
     }
 }

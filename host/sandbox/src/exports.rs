@@ -5,6 +5,7 @@ use wasmtime::component::InstancePre;
 
 use crate::bindings::{compute, firewall, live_options, plugin, public_addresses, storage};
 use crate::call::Call;
+use crate::http::Gate;
 
 pub struct Exports {
     pub compute: compute::GuestIndices,
@@ -24,7 +25,7 @@ pub struct Description {
 impl Exports {
     /// Loading an interface checks its types, so a mismatch is found now and not in use.
     pub async fn bind(pre: &InstancePre<Call>) -> wasmtime::Result<(Self, Description)> {
-        let mut store = Call::store(pre.engine(), "", None, None);
+        let mut store = Call::store(pre.engine(), Gate::new("", None, None), None);
         let instance = pre.instantiate_async(&mut store).await?;
         let mut interfaces = Vec::new();
         macro_rules! optional {

@@ -10,6 +10,10 @@ use tokio::sync::Semaphore;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use crate::limits;
+use crate::trace::Trace;
+
+/// Asked once for each reply, with its request's method.
+pub type LosesReply = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 type Done = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
@@ -19,6 +23,8 @@ pub struct Gate {
 }
 
 struct Shared {
+    environment: String,
+    loses_reply: Option<LosesReply>,
     egress: Option<Arc<Egress>>,
     turns: Semaphore,
     reply_bytes: AtomicUsize,
@@ -26,14 +32,25 @@ struct Shared {
 }
 
 impl Gate {
-    pub fn new(egress: Option<Arc<Egress>>) -> Self {
+    pub fn new(
+        environment: &str,
+        egress: Option<Arc<Egress>>,
+        loses_reply: Option<LosesReply>,
+    ) -> Self {
         let shared = Shared {
+            environment: environment.into(),
+            loses_reply,
             egress,
             turns: Semaphore::new(limits::CONCURRENT_REQUESTS),
             reply_bytes: AtomicUsize::new(0),
             last_failure: Mutex::new(None),
         };
         Self { requests: 0, shared: Arc::new(shared) }
+    }
+
+    /// Whose call it is, for the log.
+    pub fn environment(&self) -> &str {
+        &self.shared.environment
     }
 
     /// Why the latest request failed, if it did. `wasi:http` can tell the guest only a code.
@@ -59,7 +76,17 @@ impl Shared {
         let (head, body) = request.into_parts();
         let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
         let body = body.map_err(|_| denied("the request's body is unfinished or too large"))?;
-        let reply = egress.send(Request::from_parts(head, body.to_bytes())).await?;
+        let (method, request) = (head.method.clone(), Request::from_parts(head, body.to_bytes()));
+        let trace = Trace::begin(&self.environment, &request);
+        let mut outcome = egress.send(request).await;
+        if outcome.is_ok() && self.loses_reply.as_ref().is_some_and(|loses| loses(method.as_str()))
+        {
+            outcome = Err(Refusal::Lost("the reply was dropped on purpose".into()));
+        }
+        if let Some(trace) = trace {
+            trace.end(&outcome);
+        }
+        let reply = outcome?;
         self.reply_bytes.fetch_add(reply.body().len(), Ordering::Relaxed);
         Ok(reply.map(|body| Full::new(body).map_err(Error::from).boxed_unsync()))
     }

@@ -10,6 +10,7 @@ mod http;
 mod limits;
 mod provider;
 mod state;
+mod trace;
 
 use std::path::Path;
 use std::thread;
@@ -19,8 +20,10 @@ use wasmtime::component::{HasSelf, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
 pub use component::Component;
+pub use http::LosesReply;
 pub use limits::MAX_COMPONENT_BYTES;
 pub use provider::Binding;
+pub use trace::HTTP_LOG;
 
 use call::Call;
 

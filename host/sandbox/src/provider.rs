@@ -21,6 +21,7 @@ use crate::bindings::types;
 use crate::call::Call;
 use crate::component::Loaded;
 use crate::convert;
+use crate::http::{Gate, LosesReply};
 
 /// What ties a component to one environment.
 pub struct Binding {
@@ -34,6 +35,7 @@ pub struct Binding {
 pub struct Sandboxed {
     pub component: Arc<Loaded>,
     pub binding: Binding,
+    pub loses_reply: Option<LosesReply>,
 }
 
 /// Calls one function of an interface on a fresh instance, with the environment before its other
@@ -104,7 +106,8 @@ impl Sandboxed {
             account: account.into_iter().collect(),
         };
         let engine = self.component.pre.engine();
-        Ok((Call::store(engine, name, Some(egress.clone()), Some(state.clone())), environment))
+        let gate = Gate::new(name, Some(egress.clone()), self.loses_reply.clone());
+        Ok((Call::store(engine, gate, Some(state.clone())), environment))
     }
 }
 

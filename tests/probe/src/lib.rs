@@ -16,7 +16,21 @@ use serde_json::{Value, json};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Nothing {}
+pub struct Settings {
+    #[serde(rename = "on-lost-reply")]
+    on_lost_reply: Option<Blunder>,
+}
+
+/// What a wrong provider does when a request gets no reply.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Blunder {
+    /// Says that nothing was done.
+    Deny,
+    Resend,
+    /// Goes on as if the cloud had answered with nothing.
+    Empty,
+}
 
 /// Of a machine, or of a volume.
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -29,6 +43,7 @@ pub struct Options {
 pub struct Probe {
     url: String,
     mark: String,
+    settings: Settings,
 }
 
 fn text(value: &Value) -> String {
@@ -99,9 +114,17 @@ fn instance(value: &Value) -> Instance {
 impl Probe {
     fn call(&self, name: &str, mut arguments: Value) -> Result<Value> {
         arguments["mark"] = self.mark.as_str().into();
-        let request = Request::post(format!("{}/{name}", self.url)).json(&arguments)?;
-        let creates = matches!(name, "start" | "create-volume");
-        let response = if creates { request.create()? } else { request.send()? };
+        let send = || {
+            let request = Request::post(format!("{}/{name}", self.url)).json(&arguments)?;
+            let creates = matches!(name, "start" | "create-volume");
+            if creates { request.create() } else { request.send() }
+        };
+        let response = match (send(), self.settings.on_lost_reply) {
+            (Err(_), Some(Blunder::Deny)) => Err(Error::new(ErrorKind::NotReady, "try again"))?,
+            (Err(_), Some(Blunder::Resend)) => send()?,
+            (Err(_), Some(Blunder::Empty)) => return Ok(json!({"complete": true})),
+            (outcome, _) => outcome?,
+        };
         if !response.is_success() {
             return Err(error(&response.json()?));
         }
@@ -126,11 +149,12 @@ impl Provider for Probe {
         features: &["spot", "read-only-volumes", "IDEMPOTENT-START", "IDEMPOTENT-VOLUMES"],
     };
 
-    type Settings = Nothing;
+    type Settings = Settings;
     type Options = Options;
 
-    fn new(environment: Environment<Nothing>) -> Result<Self> {
-        Ok(Self { url: environment.endpoint("api")?.into(), mark: environment.id })
+    fn new(environment: Environment<Settings>) -> Result<Self> {
+        let url = environment.endpoint("api")?.into();
+        Ok(Self { url, mark: environment.id, settings: environment.settings })
     }
 
     fn identify(&self) -> Result<String> {

@@ -1,10 +1,10 @@
 //! `hostler serve`: the store, the sandbox, the provisioner and the API, wired together.
 
+pub mod log;
 mod providers;
 mod reload;
 
 use std::fs::File;
-use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,6 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 use uuid::Uuid;
 
 use crate::home::{ClientFile, Home};
@@ -29,28 +28,12 @@ const DEFAULT_LOG: &str = "warn,hostler=info,aws_config=error,sqlx=error";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The log goes to standard error, filtered by HOSTLER_LOG (such as hostler=debug)
-    #[arg(long, value_enum, default_value_t = LogFormat::Text)]
-    log_format: LogFormat,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
+    #[command(flatten)]
+    log: log::Options,
 }
 
 pub async fn run(home: Home, options: &Options) -> Result<()> {
-    let filter = std::env::var("HOSTLER_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_new(filter).context("HOSTLER_LOG")?)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal());
-    match options.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
-    }
-
+    options.log.start(DEFAULT_LOG)?;
     let mut stop = std::pin::pin!(stop_signal()?);
     let mut server = Server::start(home).await?;
     loop {
