@@ -1,7 +1,5 @@
 //! `hostler provider inspect`: what a component says of itself, and how to configure it.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use hostler_model::manifest::{Interface, Manifest, Schema};
 use hostler_model::text::{plain, some_of};
@@ -11,6 +9,14 @@ use serde_json::{Value, json};
 use super::load::{self, Found};
 use crate::home::Home;
 use crate::output;
+
+const CREDENTIALS: &str = r#"# Choose a credential. These bring their cloud's endpoints:
+# credentials = { type = "aws", region = "…" }
+# credentials = { type = "openstack", cloud = "…" }
+# These need the URLs below:
+# credentials = { type = "bearer", token-env = "NAME_TOKEN" }
+# credentials = { type = "header", name = "X-Api-Key", value-env = "NAME_TOKEN" }
+# credentials = { type = "client-certificate", certificate-file = "…", key-file = "…" }"#;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -194,16 +200,9 @@ fn configuration(name: &str, manifest: &Manifest) -> String {
         vec![format!("[environments.{environment}]"), format!("provider = {}", quoted(name))];
     if !manifest.endpoints.is_empty() {
         let variable = environment.to_uppercase().replace('-', "_");
-        lines.push(
-            "# Or a credential of type header, client-certificate, aws or openstack. The last two \
-             bring their endpoints."
-                .into(),
-        );
-        lines.push(format!(
-            r#"credentials = {{ type = "bearer", token-env = "{variable}_TOKEN" }}"#
-        ));
-        let grant = |name: &String| format!(r#"endpoints.{} = "https://cloud.example""#, key(name));
-        lines.extend(BTreeSet::from_iter(&manifest.endpoints).into_iter().map(grant));
+        lines.push(CREDENTIALS.replace("NAME", &variable));
+        let grant = |name: &String| format!(r#"# endpoints.{} = "https://…""#, key(name));
+        lines.extend(manifest.endpoints.iter().map(grant));
     }
     if !manifest.exports(Interface::Firewall) {
         lines.push(r#"firewall = "none"  # this provider cannot close ports"#.into());
