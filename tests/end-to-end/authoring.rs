@@ -55,7 +55,7 @@ fn shell(host: &Host, folder: &Path, script: &str) -> String {
 fn follow_the_guide(language: &str, endpoints: (&str, &str)) {
     let (host, empty) = (Host::dummy(""), TempDir::new().unwrap());
     let script = commands(&format!("In {language}"));
-    shell(&host, empty.path(), &(script.clone() + &commands("Run machines on it")));
+    shell(&host, empty.path(), &(script.clone() + &commands("Check it, and run machines on it")));
     assert_eq!(host.count("running"), 3);
     assert_has(&host.machine("0")["instance_id"], "s-00000");
     host.run("env destroy acme --yes");
@@ -69,17 +69,18 @@ fn follow_the_guide(language: &str, endpoints: (&str, &str)) {
     host.write("token", TOKEN);
     host.configure(&format!(
         "[environments.real]\nprovider = 'acme'\nfirewall = 'none'\nendpoints.api = '{}/v1'\n\
-         credentials = {{ type = 'bearer', token-file = 'token' }}",
+         credentials = {{ type = 'bearer', token-file = 'token' }}\nconstraints = 'zones=b'",
         cloud.url
     ));
-    let again = script.lines().filter(|line| line.contains("wasm") && !line.contains("check"));
+    let again = script.lines().filter(|line| line.contains("wasm"));
     shell(&host, &project, &Vec::from_iter(again).join("\n"));
+    assert_has(host.run("provider check -e real --yes"), "ok    lost-start");
     host.run("provider list");
 
     // Long enough to take several writes and reads.
     let user_data = format!("#!/bin/sh\n#{}\n", "é".repeat(10_000));
     host.write("user-data", &user_data);
-    host.run("machine add -n 2 --user-data-file user-data --wait");
+    host.run("machine add -n 2 --constraints zones=a,b --user-data-file user-data --wait");
     assert_eq!(host.zones(), [("b".into(), 2)].into());
     let sent = text(&servers.lock().unwrap().values().next().unwrap()["user_data"]);
     assert_eq!(BASE64_STANDARD.decode(sent).unwrap(), user_data.as_bytes());
@@ -159,6 +160,7 @@ fn what_inspect_prints_is_a_working_configuration() {
     let dummy = dummy.lines().filter(|line| !line.ends_with("= 0") && !line.ends_with("\"\""));
     host.configure(&(Vec::from_iter(dummy).join("\n") + &host.run("provider inspect acme --toml")));
     host.start();
+    host.run("provider check -e acme --yes --instances 120");
     host.run("machine add -e acme --wait");
     host.run("machine add -e dummy --wait");
 }

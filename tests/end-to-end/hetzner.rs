@@ -29,6 +29,15 @@ fn host(cloud: &StandIn, lines: &str) -> Host {
 }
 
 #[test]
+fn it_passes_the_check() {
+    let cloud = StandIn::start();
+    let host = host(&cloud, "");
+    assert_has(host.run("provider check -e eu --yes --patience 20s --instances 60"), "0 failed");
+    let project = cloud.project();
+    assert_eq!((project.servers.len(), project.firewalls.len()), (0, 0));
+}
+
+#[test]
 fn machines_and_ports_come_and_go() {
     let cloud = StandIn::start();
     let host = host(&cloud, "settings = { ssh-keys = ['ops'] }");

@@ -27,7 +27,8 @@ pub fn start() -> (Server, Servers) {
                 200,
                 json!([{"name": "s", "cores": 1, "memory_mib": 1024, "price": 1, "zones": ["a", "b"]}]),
             ),
-            (_, "/v1/images") => (200, json!([{"id": query["name"]}])),
+            (_, "/v1/images") if query["name"] == "ubuntu-24.04" => (200, json!([{"id": "u24"}])),
+            (_, "/v1/images") => (200, json!([])),
             ("POST", _) if body["zone"] == "a" => (503, json!({"code": "sold_out"})),
             ("POST", _) => {
                 let id = uuid::Uuid::new_v4().to_string();
@@ -43,6 +44,10 @@ pub fn start() -> (Server, Servers) {
             }
             _ if !servers.contains_key(id) => (404, json!({})),
             ("DELETE", _) => (200, json!(servers.remove(id))),
+            ("PUT", _) => {
+                servers.get_mut(id).unwrap()["labels"] = body["labels"].take();
+                (200, servers[id].clone())
+            }
             _ => (200, servers[id].clone()),
         };
         Response::builder().status(status).body(answer.to_string()).unwrap()

@@ -53,5 +53,7 @@ pub fn run(Options { name, lang }: &Options) -> Result<()> {
     let readme = example.iter().find(|(path, _)| *path == "README.md");
     let steps = readme.and_then(|(_, text)| text.split("```").nth(1)?.strip_prefix("sh"));
     let steps = steps.unwrap_or_default().trim_end().replace('\n', "\n  ");
-    Ok(say(format!("Wrote {name}/, a provider with a simulated cloud. Next:\n  cd {name}{steps}"))?)
+    Ok(say(format!(
+        "Wrote {name}/, a provider with a simulated cloud. Next, with HOSTLER_HOME set:\n  cd {name}{steps}"
+    ))?)
 }
