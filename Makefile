@@ -18,9 +18,11 @@ build: wasm-target
 test: wasm-target
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 
-# Needs root and Debian 12: it starts a real OpenStack on loopback. Tokens that last a minute make
-# its services log in for every request, which is slow, so only one test has them.
+# Needs root and Debian 12: it starts a real OpenStack on loopback, and each LXD test its own LXD.
+# Tokens that last a minute make OpenStack's services log in for every request, which is slow,
+# so only one test has them.
 test-labs: wasm-target $(TOOLS)/installed
+	tests/labs/lxd/lab install
 	cargo test --locked --workspace --no-run
 	lab=$$(mktemp -d) && trap '$(OPENSTACK) down $$lab; rm -rf $$lab' EXIT && \
 	$(OPENSTACK) up $$lab && $(LAB_TESTS) --skip short_tokens && \
@@ -46,7 +48,7 @@ $(LINTERS)/installed: tests/linters.txt
 	touch $@
 
 # Ansible and cloud-init, to judge what Hostler writes for them. cloud-init is unpacked, not installed.
-$(TOOLS)/installed: tests/tools.txt
+$(TOOLS)/installed: tests/tools.txt tests/linters.txt providers/examples/python/requirements.txt
 	python3 -m venv --clear $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet --requirement $<
 	cd $(TOOLS) && (apt-get -q download cloud-init || (apt-get -q update && apt-get -q download cloud-init))

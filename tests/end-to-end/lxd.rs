@@ -1,9 +1,11 @@
 //! The `lxd` provider, on a real LXD.
 
+mod certificates;
+
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{Host, LxdLab, assert_has, eventually, output, text};
 
@@ -16,7 +18,7 @@ fn names(listed: &[Value]) -> BTreeSet<String> {
 }
 
 #[test]
-#[ignore = "needs root, for the LXD lab"]
+#[ignore = "needs the LXD lab: make test-labs"]
 fn a_pool_boots_runs_its_user_data_checks_in_and_takes_ssh() {
     let lab = LxdLab::up().with_debian();
     let host = lab.public_host(&lab.environment("image = 'debian'"));
@@ -45,7 +47,7 @@ fn a_pool_boots_runs_its_user_data_checks_in_and_takes_ssh() {
 }
 
 #[test]
-#[ignore = "needs root, for the LXD lab"]
+#[ignore = "needs the LXD lab: make test-labs"]
 fn constraints_become_limits_and_a_running_machine_has_its_address() {
     let lab = LxdLab::up();
     let host = lab.host("");
@@ -63,7 +65,7 @@ fn constraints_become_limits_and_a_running_machine_has_its_address() {
 }
 
 #[test]
-#[ignore = "needs root, for the LXD lab"]
+#[ignore = "needs the LXD lab: make test-labs"]
 fn kills_in_mid_launch_leave_no_double_and_no_leak() {
     let lab = LxdLab::up();
     let mut host = lab.host("");
@@ -85,7 +87,7 @@ fn kills_in_mid_launch_leave_no_double_and_no_leak() {
 }
 
 #[test]
-#[ignore = "needs root, for the LXD lab"]
+#[ignore = "needs the LXD lab: make test-labs"]
 fn kept_copied_and_foreign_instances_outlive_the_environment() {
     let lab = LxdLab::up();
     lab.run("lxc launch busybox foreign");
@@ -106,7 +108,7 @@ fn kept_copied_and_foreign_instances_outlive_the_environment() {
 }
 
 #[test]
-#[ignore = "needs root, for the LXD lab"]
+#[ignore = "needs the LXD lab: make test-labs"]
 fn what_the_server_refuses_is_said_and_leaves_nothing() {
     let lab = LxdLab::up();
     lab.run("lxc profile create broken");
@@ -135,11 +137,13 @@ fn what_the_server_refuses_is_said_and_leaves_nothing() {
 }
 
 #[test]
-#[ignore = "needs root, for the LXD lab"]
+#[ignore = "needs the LXD lab: make test-labs"]
 fn a_file_on_a_volume_is_read_back_from_the_replacement() {
     let lab = LxdLab::up();
     let host = lab.host("");
     host.run("machine add --wait");
+    // The replacement gets other user ids on the server than the first container has.
+    lab.run("lxc profile set default security.idmap.isolated=true");
     host.run("volume create data --size 1G --machine 0 --wait");
     assert_eq!(host.json("volume list")[0]["device_link"], "/mnt/data");
     let first = instance_of(&host, "0");
@@ -158,4 +162,93 @@ fn a_file_on_a_volume_is_read_back_from_the_replacement() {
     host.run("volume remove data --yes");
     host.settle();
     assert_eq!((lab.instances().len(), lab.volumes().len()), (1, 0));
+}
+
+#[test]
+#[ignore = "needs the LXD lab: make test-labs"]
+fn a_container_left_between_creation_and_start_is_replaced() {
+    let lab = LxdLab::up();
+    // With no network it stays `starting`, which gives the time to put it back to before its start.
+    lab.run("lxc profile device remove default eth0");
+    let mut host = lab.host("");
+    host.run("machine add");
+    eventually("its launch was closed", || host.machine("0")["instance_id"].is_string());
+    host.kill();
+    let first = lab.instances().remove(0);
+    let name = text(&first["name"]);
+    eventually("it was deleted", || {
+        lab.command(&format!("lxc delete --force {name}")).status().unwrap().success()
+    });
+    let mark = ["environment", "nonce", "name"].map(|key| format!("user.hostler.{key}"));
+    let mark = mark.map(|key| format!("--config {key}={}", text(&first["config"][&key])));
+    lab.run(&format!("lxc init busybox {name} {}", mark.join(" ")));
+    lab.run("lxc profile device add default eth0 nic name=eth0 network=labbr0");
+
+    host.start();
+    host.settle();
+    assert_has(host.log(), "created, and never started");
+    assert_eq!((host.count("running"), host.instance_ids()), (1, names(&lab.instances())));
+}
+
+#[test]
+#[ignore = "needs the LXD lab: make test-labs"]
+fn compressed_user_data_runs() {
+    let lab = LxdLab::up().with_debian();
+    let host = lab.host("image = 'debian'");
+    let script = host.write("script", "#!/bin/sh\necho unpacked > /run/proof\n");
+    output(Command::new("gzip").arg(script));
+    host.run("machine add --user-data-file script.gz --wait");
+    let read = format!("lxc exec {} -- cat /run/proof", instance_of(&host, "0"));
+    eventually("it ran", || lab.command(&read).output().unwrap().stdout == b"unpacked\n");
+}
+
+#[test]
+#[ignore = "needs the LXD lab: make test-labs"]
+fn volumes_and_profiles_that_change_at_once_all_arrive() {
+    let lab = LxdLab::up();
+    lab.run("lxc profile create extra");
+    let host = lab.host("");
+    host.run("machine add --wait");
+    host.run("env pause lxd");
+    for number in 0..8 {
+        host.run(&format!("volume create v{number} --size 1G --machine 0"));
+    }
+    host.run(r#"machine set 0 --option profiles=["default","extra"]"#);
+    host.run("env resume lxd");
+    host.settle();
+    let instance = lab.instances().remove(0);
+    assert_eq!(instance["profiles"], json!(["default", "extra"]));
+    let inside = format!("lxc exec {} --", text(&instance["name"]));
+    assert_eq!(lab.run(&format!("{inside} grep -c ' /mnt/v' /proc/mounts")), "8\n");
+    assert_eq!(instance["devices"].as_object().unwrap().len(), 8);
+
+    host.run("volume create shelf --size 1G --option path=/srv/shelf --wait");
+    host.run("volume attach shelf 0 --read-only");
+    host.settle();
+    let refused = lab.command(&format!("{inside} touch /srv/shelf/new")).output().unwrap();
+    assert_has(String::from_utf8_lossy(&refused.stderr), "Read-only");
+}
+
+#[test]
+#[ignore = "needs the LXD lab: make test-labs"]
+fn a_cluster_s_members_are_zones_and_a_project_holds_all_that_is_made() {
+    let lab = LxdLab::up();
+    lab.run("lxc cluster enable first");
+    lab.run(
+        "lxc project create team --config features.images=false --config features.profiles=false",
+    );
+    let host = lab.host("settings.project = 'team'");
+    host.run("machine add --wait");
+    host.run("volume create data --size 1G --machine 0 --wait");
+    assert_eq!(host.machine("0")["zone"], "first");
+    let held = || lab.query("/1.0/projects/team")["used_by"].to_string();
+    assert_has(held(), &instance_of(&host, "0"));
+    assert_has(held(), "/volumes/custom/data-");
+    assert_eq!((lab.instances().len(), lab.volumes().len()), (0, 0));
+
+    host.run("machine remove 0");
+    host.settle();
+    host.run("volume remove data --yes");
+    host.settle();
+    assert_eq!(held(), "[]");
 }

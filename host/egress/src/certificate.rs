@@ -101,6 +101,11 @@ pub fn refusal(error: &(dyn std::error::Error + 'static), place: &str) -> Option
                 "{place} presents another certificate than the pinned `server-certificate`"
             )))
         }
+        rustls::Error::InvalidCertificate(CertificateError::BadSignature) => {
+            Some(Error::Unreachable(format!(
+                "{place} does not hold its certificate's key, or the certificate is forged"
+            )))
+        }
         rustls::Error::InvalidCertificate(cause) => Some(Error::Unreachable(format!(
             "the certificate of {place} is not trusted ({cause}); \
              a self-signed one must be pinned with `server-certificate-file`"

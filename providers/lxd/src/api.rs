@@ -146,8 +146,8 @@ impl Call<'_> {
             let started = response.json::<Envelope<Value>>()?.metadata;
             let id = started["id"].as_str().unwrap_or_default();
             let reply = Request::get(self.lxd.at(&["operations", id, "wait"])?.url).send()?;
-            // Some versions answer with the operation's own error.
-            if let Some(words) = complaint(&reply).filter(|_| [400, 409].contains(&reply.status)) {
+            // Some versions answer with the operation's own error, even after a header that says 200.
+            if let Some(words) = complaint(&reply).filter(|_| matches!(reply.status, 200 | 400)) {
                 return Ok(Some(words));
             }
             let ended: Value = reading(reply)?.content;
@@ -176,7 +176,7 @@ fn reading<T: DeserializeOwned>(response: Response) -> Result<Reading<T>> {
 }
 
 fn complaint(response: &Response) -> Option<String> {
-    let body: Value = (!response.is_success()).then(|| response.json().ok())??;
+    let body: Value = response.json().ok()?;
     body["error"].as_str().filter(|_| body["type"] == "error").map(String::from)
 }
 
