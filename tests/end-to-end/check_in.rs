@@ -14,11 +14,11 @@ fn published(cloud: &Cloud) -> Host {
     host
 }
 
-fn user_data(cloud: &Cloud, instance: &str) -> String {
+pub fn user_data(cloud: &Cloud, instance: &str) -> String {
     text(&cloud.world().instances[instance]["user_data"])
 }
 
-fn secret(cloud: &Cloud, instance: &str) -> String {
+pub fn secret(cloud: &Cloud, instance: &str) -> String {
     let data = user_data(cloud, instance);
     data.lines()
         .find(|line| line.starts_with("URL, SECRET"))
@@ -29,7 +29,7 @@ fn secret(cloud: &Cloud, instance: &str) -> String {
         .into()
 }
 
-fn post(host: &Host, route: &str, token: &str, body: &Value) -> (u16, Value) {
+pub fn post(host: &Host, route: &str, token: &str, body: &Value) -> (u16, Value) {
     let reply = request(
         "POST",
         &format!("{}/v1/{route}", host.client().0),

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    apply, demo, env, events, inventory, machine, orphan, pool, port, provider, status, wait,
+    apply, demo, env, events, inventory, machine, orphan, pool, port, provider, status, volume,
+    wait,
 };
 use crate::serve;
 
@@ -69,6 +70,9 @@ pub enum Remote {
     /// Add, remove and inspect machines
     #[command(subcommand)]
     Machine(machine::Command),
+    /// Create, attach, detach and remove volumes
+    #[command(subcommand)]
+    Volume(volume::Command),
     /// Open and close ports
     #[command(subcommand)]
     Port(port::Command),

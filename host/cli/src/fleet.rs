@@ -15,6 +15,7 @@ use hostler_model::pool::{Amount, OnStop, Policy};
 use hostler_model::ports::PortRequest;
 use hostler_model::span::Span;
 use hostler_model::spec::Spot;
+use hostler_model::volume::VolumeSpec;
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -40,6 +41,7 @@ struct Entry {
     ssh_keys: Vec<String>,
     tags: BTreeMap<String, Loose<String>>,
     options: Object,
+    scratch_volumes: BTreeMap<String, toml::Value>,
     spot: Option<Loose<Spot>>,
     on_stop: OnStop,
     max_age: Option<Loose<Span>>,
@@ -79,6 +81,11 @@ impl<T: FromStr<Err: Display>> Visitor<'_> for LooseVisitor<T> {
     }
 }
 
+/// A size, or a table with `size` and `options`.
+fn scratch_volume(value: toml::Value) -> Result<VolumeSpec> {
+    Ok(if value.is_table() { value.try_into()? } else { value.try_into::<Loose<_>>()?.0 })
+}
+
 impl Entry {
     /// Relative paths start at `folder`.
     fn request(self, folder: &Path) -> Result<PoolRequest, (&'static str, anyhow::Error)> {
@@ -86,6 +93,10 @@ impl Entry {
             self.user_data_file.map(|file| inputs::user_data(&folder.join(file))).transpose();
         let keys: Result<Vec<_>> =
             self.ssh_keys.iter().map(|given| inputs::ssh_keys(given, folder)).collect();
+        let scratch = self
+            .scratch_volumes
+            .into_iter()
+            .map(|(name, value)| Ok((name, scratch_volume(value)?)));
         let machines = AddMachines {
             environment: self.environment,
             count: self.count,
@@ -96,6 +107,9 @@ impl Entry {
             ssh_keys: keys.map_err(|error| ("ssh-keys", error))?.concat(),
             tags: self.tags.into_iter().map(|(key, value)| (key, value.0)).collect(),
             options: self.options,
+            scratch_volumes: scratch
+                .collect::<Result<_>>()
+                .map_err(|error| ("scratch-volumes", error))?,
             ports: self.ports.into_iter().map(|ports| ports.0).collect(),
             ..AddMachines::default()
         };

@@ -45,6 +45,10 @@ impl Home {
         self.folder.join("cache")
     }
 
+    pub fn container_identity(&self) -> PathBuf {
+        self.folder.join("containers.pem")
+    }
+
     pub fn client_file(&self) -> PathBuf {
         self.folder.join("client.toml")
     }

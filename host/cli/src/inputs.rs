@@ -1,9 +1,12 @@
-//! User data and SSH keys, from the files that people name.
+//! What people give on the command line: pairs, and the files of user data and SSH keys.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use hostler_model::manifest::Object;
 use hostler_model::user_data::{self, UserData};
+use serde::Deserialize;
 
 use crate::home::read_limited;
 
@@ -31,4 +34,29 @@ pub fn ssh_keys(given: &str, folder: &Path) -> Result<Vec<String>> {
     }
     let text = String::from_utf8(read(&path)?).with_context(|| format!("{given} is not UTF-8"))?;
     user_data::ssh_keys(&text).context(given.to_owned())
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
+}
+
+pub fn unique(what: &str, pairs: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
+    let mut map = BTreeMap::new();
+    for (key, value) in pairs {
+        if map.insert(key.clone(), value).is_some() {
+            bail!("the {what} `{key}` is given twice");
+        }
+    }
+    Ok(map)
+}
+
+fn option_value(text: String) -> serde_json::Value {
+    let typed = toml::de::ValueDeserializer::parse(&text).and_then(serde_json::Value::deserialize);
+    typed.unwrap_or_else(|_| text.clone().into())
+}
+
+/// A provider's own options. A value that reads as TOML has that type, and any other is text.
+pub fn options(pairs: Vec<(String, String)>) -> Result<Object> {
+    Ok(unique("option", pairs)?.into_iter().map(|(key, text)| (key, option_value(text))).collect())
 }

@@ -43,7 +43,10 @@ def call(route: str, token: str, body: object) -> object:
 def check_in() -> None:
     keys = [Path(name).read_text() for name in glob.glob(ROOT + "/etc/ssh/ssh_host_*_key.pub")]
     instance = Path(ROOT + "/var/lib/cloud/data/instance-id").read_text().strip()
-    report = {"version": "1", "ssh_host_keys": keys}
+    report = {"version": "1", "ssh_host_keys": keys, "container_types": []}
+    if (lxd := Path(ROOT + "/var/lib/hostler-lxd.json")).exists():
+        certificate = json.loads(lxd.read_text())["environment"]["certificate"]
+        report.update(container_types=["lxd"], container_certificate=certificate)
     reply = call("check-in", SECRET, {"instance_id": instance, "report": report})
     assert isinstance(reply, dict)
     TOKEN.touch(0o600)

@@ -13,6 +13,7 @@ use crate::{Invalid, invalid};
 /// The agent sends a heartbeat every minute.
 const DOWN_AFTER: SignedDuration = SignedDuration::from_secs(200);
 const MAX_HOST_KEYS: usize = 8;
+const MAX_CERTIFICATE_BYTES: usize = 8192;
 const SCRIPT: &str = include_str!("agent.py");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
@@ -31,6 +32,10 @@ pub struct AgentReport {
     pub status: Option<String>,
     pub version: Option<String>,
     pub ssh_host_keys: Option<Vec<String>>,
+    /// Such as `lxd`. Empty where it supports none.
+    pub container_types: Option<Vec<String>>,
+    /// What its LXD presents, in PEM. The first one given stays.
+    pub container_certificate: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +72,14 @@ impl Agent {
             self.report.ssh_host_keys =
                 Some(keys.iter().map(bare).collect::<Result<_, Invalid>>()?);
         }
+        if new.container_certificate.as_ref().is_some_and(|pem| pem.len() > MAX_CERTIFICATE_BYTES) {
+            return Err(invalid!("a certificate has at most {MAX_CERTIFICATE_BYTES} bytes"));
+        }
+        let (own, words) = (&mut self.report, |all: Vec<String>| {
+            all.iter().take(8).map(|one| plain(one, 16)).collect()
+        });
+        own.container_certificate = own.container_certificate.take().or(new.container_certificate);
+        own.container_types = new.container_types.map(words).or(own.container_types.take());
         self.report.status = new.status.map(|text| plain(&text, 200)).or(self.report.status.take());
         self.report.version =
             new.version.map(|text| plain(&text, 64)).or(self.report.version.take());

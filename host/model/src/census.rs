@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::machine::{Machine, Phase, Status};
 use crate::stray::Fate;
+use crate::volume::{Headway, Role};
 
 /// What machines are counted by.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +22,7 @@ impl Slot {
         Self {
             zone,
             phase: machine.phase,
-            has_chore: machine.chore().is_some(),
+            has_chore: machine.is_unfinished(),
             awaits_agent: machine.awaits_agent(),
         }
     }
@@ -35,6 +36,7 @@ impl Slot {
 pub struct Census {
     pub machines: BTreeMap<Slot, u64>,
     pub strays: BTreeMap<Fate, u64>,
+    pub volumes: BTreeMap<(Role, Headway), u64>,
 }
 
 impl Census {
@@ -48,6 +50,16 @@ impl Census {
 
     pub fn strays(&self, fate: Fate) -> u64 {
         self.strays.get(&fate).copied().unwrap_or(0)
+    }
+
+    pub fn volumes(&self, matches: impl Fn(Role, Headway) -> bool) -> u64 {
+        let matching = self.volumes.iter().filter(|((role, headway), _)| matches(*role, *headway));
+        matching.map(|(_, count)| count).sum()
+    }
+
+    /// Orphans are not the environment's to keep or to delete.
+    pub fn own_volumes(&self) -> u64 {
+        self.volumes(|role, _| role != Role::Orphan)
     }
 
     /// Instances that are being stopped or released.

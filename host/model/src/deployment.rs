@@ -8,14 +8,17 @@ use url::Url;
 use crate::agent;
 use crate::api::AddMachines;
 use crate::config::{EnvironmentConfig, FirewallMode, Mistake};
-use crate::ids::machine_name;
-use crate::manifest::{Feature, Manifest};
+use crate::containers::Hosting;
+use crate::ids::{MachineId, machine_name, volume_name};
+use crate::manifest::{Feature, Interface, Manifest, Object};
 use crate::spec::{Spec, Spot};
 use crate::text::{digest, suggest};
 use crate::user_data::{UserData, ssh_keys};
+use crate::volume::VolumeSpec;
 use crate::{Invalid, invalid};
 
 const MAX_TAGS: usize = 40;
+const MAX_SCRATCH_VOLUMES: usize = 8;
 /// The most that a check-in secret has: a nonce, a dot and 32 digits.
 const SECRET_BYTES: usize = 81;
 
@@ -37,6 +40,12 @@ pub struct Configured {
     pub component: String,
     /// Where its machines check in, if they do.
     pub check_in: Option<Url>,
+    /// Set where its machines may host containers.
+    pub hosting: Option<Box<Hosting>>,
+    /// Set where it is that of one machine's containers.
+    pub host: Option<MachineId>,
+    /// Why it has no endpoints yet, if that is so.
+    pub closed: Option<String>,
 }
 
 impl Deployment {
@@ -54,10 +63,11 @@ impl Deployment {
 
     /// The environment of this name or, with no name, the only one.
     pub fn environment(&self, name: Option<&str>) -> Result<&Arc<Configured>, Invalid> {
-        let names = || self.environments.keys();
+        let own = || self.environments.values().filter(|one| one.host.is_none());
+        let names = || own().map(|one| &one.name);
         let found = match name {
             Some(name) => self.environments.get(name),
-            None => self.environments.values().next().filter(|_| self.environments.len() == 1),
+            None => own().next().filter(|_| own().nth(1).is_none()),
         };
         found.ok_or_else(|| {
             let cause = match name {
@@ -74,6 +84,16 @@ impl Deployment {
 }
 
 impl Configured {
+    pub fn new(
+        name: &str,
+        config: EnvironmentConfig,
+        manifest: Manifest,
+        component: String,
+    ) -> Self {
+        let (check_in, hosting, host, closed) = Default::default();
+        Self { name: name.into(), config, manifest, component, check_in, hosting, host, closed }
+    }
+
     /// Changes when a stored catalog may no longer hold.
     pub(crate) fn catalog_key(&self) -> String {
         let EnvironmentConfig { settings, endpoints, .. } = &self.config;
@@ -105,6 +125,7 @@ impl Configured {
             user_data: request.user_data.clone().cleaned().map_err(at("user-data-file"))?,
             tags: request.tags.clone(),
             options: self.config.options.clone(),
+            hosts_containers: request.containers,
             ..Spec::default()
         };
         spec.options.extend(request.options.clone());
@@ -117,6 +138,23 @@ impl Configured {
                 .map_err(at("ports"))?;
         }
 
+        if request.scratch_volumes.len() > MAX_SCRATCH_VOLUMES {
+            return Err(at("scratch-volumes")(invalid!(
+                "a machine takes at most {MAX_SCRATCH_VOLUMES}"
+            )));
+        }
+        for (name, volume) in &request.scratch_volumes {
+            let name = self
+                .check_volume(volume)
+                .and_then(|()| volume_name(name))
+                .map_err(at("scratch-volumes"))?;
+            if spec.scratch_volumes.insert(name.clone(), volume.clone()).is_some() {
+                return Err(at("scratch-volumes")(invalid!("`{name}` is given twice")));
+            }
+        }
+        if request.containers {
+            self.check_host(request).map_err(at("containers"))?;
+        }
         let provider = &self.config.provider;
         if spec.image.is_empty() || spec.image.len() > 255 {
             return Err(Mistake::at(["image"], "an image's name has 1 to 255 bytes"));
@@ -129,16 +167,66 @@ impl Configured {
         }
         self.user_data(&spec, &"0".repeat(SECRET_BYTES)).map_err(at("user-data-file"))?;
         check_tags(&spec.tags).map_err(at("tags"))?;
-        let options = self.manifest.options_schema.check(&spec.options);
-        options
-            .map_err(|misfit| at("options")(invalid!("options of {provider}: {}", misfit.cause)))?;
+        self.check_options(&spec.options).map_err(at("options"))?;
         Ok(spec)
+    }
+
+    fn check_host(&self, request: &AddMachines) -> Result<(), Invalid> {
+        self.hosting()?;
+        match (&self.check_in, request.ttl) {
+            (None, _) => {
+                Err(invalid!("a host has to check in, which needs `public-url` under [server]"))
+            }
+            (_, Some(_)) => {
+                Err(invalid!("a host cannot have a `ttl`, which would end its containers"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_options(&self, options: &Object) -> Result<(), Invalid> {
+        let checked = self.manifest.options_schema.check(options);
+        checked.map_err(|misfit| invalid!("options of {}: {}", self.config.provider, misfit.cause))
+    }
+
+    pub fn check_changes_options(&self) -> Result<(), Invalid> {
+        let refusal = || {
+            invalid!(
+                "the provider {} cannot change a live instance's options",
+                self.config.provider
+            )
+        };
+        self.manifest.exports(Interface::LiveOptions).then_some(()).ok_or_else(refusal)
+    }
+
+    pub fn check_volume(&self, VolumeSpec { size, options }: &VolumeSpec) -> Result<(), Invalid> {
+        let provider = &self.config.provider;
+        let schema = self.manifest.volume_options_schema.as_ref();
+        let schema = schema.ok_or_else(|| invalid!("the provider {provider} has no volumes"))?;
+        if size.0 == 0 {
+            return Err(invalid!("a volume's size must be more than 0"));
+        }
+        schema
+            .check(options)
+            .map_err(|misfit| invalid!("volume options of {provider}: {}", misfit.cause))
+    }
+
+    pub fn check_attachment(&self, read_only: bool) -> Result<(), Invalid> {
+        let refusal =
+            || invalid!("the provider {} cannot attach a volume read-only", self.config.provider);
+        (!read_only || self.manifest.has(Feature::ReadOnlyVolumes))
+            .then_some(())
+            .ok_or_else(refusal)
     }
 
     /// What the cloud is given: the user's data, with SSH keys and the check-in added.
     pub fn user_data(&self, spec: &Spec, secret: &str) -> Result<UserData, Invalid> {
-        let script = self.check_in.as_ref().map(|url| agent::script(url, secret));
-        let whole = spec.user_data.with(&spec.ssh_keys, script.as_deref())?;
+        let set_up =
+            spec.hosts_containers.then(|| self.hosting().map(Hosting::script)).transpose()?;
+        let check_in = self.check_in.as_ref().map(|url| agent::script(url, secret));
+        let whole = spec
+            .user_data
+            .with(&spec.ssh_keys, &Vec::from_iter(set_up.into_iter().chain(check_in)))?;
         let (size, most) = (whole.0.len(), self.manifest.max_user_data_bytes as usize);
         if size > most {
             return Err(invalid!(

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::ids::MachineId;
 use crate::ports::Ports;
 
 /// Why something waits, and when it is next tried.
@@ -90,6 +91,11 @@ pub struct Environment {
     pub leftovers: Vec<String>,
     /// Firewall groups that kept instances or orphans are in. Nothing waits for these to go.
     pub spared_groups: BTreeSet<String>,
+    /// It has had a volume. Until then, the cloud is not asked about any.
+    pub uses_volumes: bool,
+    /// Set where it is that of one machine's containers.
+    pub host: Option<MachineId>,
+    pub containers_added: i64,
 }
 
 impl Environment {
@@ -113,6 +119,9 @@ impl Environment {
             waiting: Vec::new(),
             leftovers: Vec::new(),
             spared_groups: BTreeSet::new(),
+            uses_volumes: false,
+            host: None,
+            containers_added: 0,
         }
     }
 

@@ -37,6 +37,8 @@ pub enum EventKind {
     Stray,
     Orphan,
     Ports,
+    Options,
+    Volume,
     Pool,
     Agent,
     Held,

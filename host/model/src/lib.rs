@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod census;
 pub mod config;
 pub mod constraints;
+pub mod containers;
 pub mod deployment;
 pub mod environment;
 pub mod event;
@@ -25,6 +26,7 @@ pub mod storage;
 pub mod stray;
 pub mod text;
 pub mod user_data;
+pub mod volume;
 
 /// Input that is refused, with words that name the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

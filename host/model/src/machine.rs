@@ -1,5 +1,7 @@
 //! A machine: the lasting wish for one instance.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -7,6 +9,7 @@ use utoipa::ToSchema;
 use crate::agent::Agent;
 use crate::catalog::Hardware;
 use crate::ids::MachineId;
+use crate::manifest::Object;
 use crate::pool;
 use crate::provider::{Address, Scope};
 
@@ -49,6 +52,8 @@ pub enum Phase {
     Refused,
     /// Removed, but its launch is open and may still give it an instance.
     Dying,
+    /// Removed. Its containers and volumes are being taken off.
+    Emptying,
     /// Removed, and its instance is being stopped.
     Dead,
 }
@@ -98,13 +103,13 @@ impl Phase {
             Self::Stopped => Status::Stopped,
             Self::Missing | Self::Lost | Self::Terminated => Status::Missing,
             Self::Failed | Self::Refused => Status::Error,
-            Self::Dying | Self::Dead => Status::Removing,
+            Self::Dying | Self::Emptying | Self::Dead => Status::Removing,
         }
     }
 
     pub fn life(self) -> Life {
         match self {
-            Self::Dying => Life::Dying,
+            Self::Dying | Self::Emptying => Life::Dying,
             Self::Dead => Life::Dead,
             _ => Life::Alive,
         }
@@ -114,7 +119,12 @@ impl Phase {
     pub fn holds_instance(self) -> bool {
         matches!(
             self,
-            Self::Starting | Self::Running | Self::Stopped | Self::Failed | Self::Missing
+            Self::Starting
+                | Self::Running
+                | Self::Stopped
+                | Self::Failed
+                | Self::Missing
+                | Self::Emptying
         )
     }
 
@@ -138,6 +148,9 @@ pub struct Bound {
     pub dns_name: Option<String>,
     pub addresses: Vec<Address>,
     pub groups: Vec<String>,
+    /// What it checks in as, where that is not its id.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cloud_init_id: Option<String>,
     /// A list has shown it, so its absence from one means something.
     pub listed: bool,
     /// Once it has run, it stays this machine's instance for ever.
@@ -190,6 +203,19 @@ pub struct Machine {
     /// The part of the hold that the machine cannot undo itself.
     #[serde(default, skip_serializing_if = "is_default")]
     pub held_by_operator: Option<Timestamp>,
+    /// The names of the volumes that are on it, or are to be.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volumes: BTreeSet<String>,
+    /// It was added with volumes, and they have yet to be attached.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaits_volumes: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hosts_containers: bool,
+    /// It was removed with containers on it, and they have yet to go.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaits_containers: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Option<Box<OptionsChange>>,
     /// The environment's revision when an order last changed it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ordered: i64,
@@ -202,7 +228,17 @@ pub struct Membership {
     pub template: String,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+/// Options that were changed after the machine was launched.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OptionsChange {
+    /// What its instance has in place of the spec's.
+    pub applied: Option<Object>,
+    pub wanted: Option<Object>,
+    /// Why the latest change was given up.
+    pub refusal: Option<String>,
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -210,6 +246,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chore {
     Regroup,
+    SetOptions,
     AssignAddress,
 }
 
@@ -236,6 +273,11 @@ impl Machine {
             expires_at: None,
             held_until: None,
             held_by_operator: None,
+            volumes: BTreeSet::new(),
+            awaits_volumes: false,
+            hosts_containers: false,
+            awaits_containers: false,
+            options: None,
             ordered: 0,
         }
     }
@@ -256,7 +298,30 @@ impl Machine {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.phase == Phase::Running && !self.awaits_agent()
+        self.phase == Phase::Running && !self.awaits_agent() && !self.awaits_volumes
+    }
+
+    pub fn has_instance(&self, id: &str) -> bool {
+        self.instance.as_ref().is_some_and(|instance| instance.id == id)
+    }
+
+    /// Its zone is settled from then on.
+    pub fn has_run(&self) -> bool {
+        self.instance.as_ref().is_some_and(|instance| instance.running_since.is_some())
+    }
+
+    pub fn wanted_options(&self) -> Option<&Object> {
+        self.options.as_ref()?.wanted.as_ref()
+    }
+
+    /// The options that it has or is to have, where they are not its spec's.
+    pub fn changed_options(&self) -> Option<&Object> {
+        self.wanted_options().or(self.options.as_ref()?.applied.as_ref())
+    }
+
+    /// Its instance is up, and something is still to be done to it.
+    pub fn is_unfinished(&self) -> bool {
+        self.chore().is_some() || (self.awaits_volumes && self.phase == Phase::Running)
     }
 
     /// It has run for under a minute, or has yet to check in.
@@ -281,14 +346,31 @@ impl Machine {
         let public = addresses.iter().any(|one| one.scope == Scope::Public && one.ip.is_ipv4());
         match self.phase {
             Phase::Running | Phase::Stopped if self.regroup => Some(Chore::Regroup),
+            Phase::Running | Phase::Stopped if self.wanted_options().is_some() => {
+                Some(Chore::SetOptions)
+            }
             Phase::Running if self.assign_address && !public => Some(Chore::AssignAddress),
             _ => None,
         }
     }
 
-    /// The provisioner has calls to make about its instance.
+    /// What its own record says of why it waits, or of what is wrong.
+    pub fn explanation(&self) -> Option<String> {
+        let waiting = match self.phase {
+            Phase::Emptying if self.awaits_containers => Some("its containers go first"),
+            Phase::Emptying => Some("its volumes are being detached"),
+            Phase::Running if self.awaits_volumes => Some("its volumes are being attached"),
+            _ if self.wanted_options().is_some() => Some("its options are being changed"),
+            _ => None,
+        };
+        let refusal = || self.options.as_ref()?.refusal.clone();
+        self.message.clone().or(waiting.map(String::from)).or_else(refusal)
+    }
+
+    /// The provisioner has to follow it.
     pub fn needs_attention(&self) -> bool {
-        matches!(self.phase, Phase::Starting | Phase::Missing) || self.chore().is_some()
+        matches!(self.phase, Phase::Starting | Phase::Missing | Phase::Emptying)
+            || self.is_unfinished()
     }
 
     /// Takes it back to where it waits for a launch, or for `machine retry`.

@@ -223,6 +223,7 @@ impl Pool {
             ("ssh-keys", spec.ssh_keys != was.ssh_keys),
             ("tags", spec.tags != was.tags),
             ("options", spec.options != was.options),
+            ("scratch-volumes", spec.scratch_volumes != was.scratch_volumes),
             ("ports", self.ports != earlier.ports),
             ("on-stop", policy.on_stop != before.on_stop),
             ("max-age", policy.max_age != before.max_age),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Invalid, invalid};
+use crate::{Invalid, invalid, serde_as_text};
 
 const UNITS: [(&str, u64); 4] = [("P", 1 << 30), ("T", 1 << 20), ("G", 1 << 10), ("M", 1)];
 const LARGEST: f64 = (1_u64 << 40) as f64;
@@ -11,6 +11,8 @@ const LARGEST: f64 = (1_u64 << 40) as f64;
 /// A size in MiB. Units are binary however they are spelt, and a bare number is MiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mib(pub u64);
+
+serde_as_text!(Mib);
 
 impl FromStr for Mib {
     type Err = Invalid;

@@ -9,6 +9,7 @@ use crate::manifest::Object;
 use crate::ports::Ports;
 use crate::text::digest;
 use crate::user_data::UserData;
+use crate::volume::VolumeSpec;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -50,6 +51,8 @@ pub struct Spec {
     pub tags: BTreeMap<String, String>,
     pub options: Object,
     pub ports: Ports,
+    pub scratch_volumes: BTreeMap<String, VolumeSpec>,
+    pub hosts_containers: bool,
 }
 
 impl Spec {

@@ -55,9 +55,9 @@ impl UserData {
     }
 
     /// The same data, which also authorizes these SSH keys for the image's default user, and runs
-    /// the script after the user's own.
-    pub fn with(&self, keys: &[String], script: Option<&str>) -> Result<Self, Invalid> {
-        if keys.is_empty() && script.is_none() {
+    /// the scripts, in order, after the user's own.
+    pub fn with(&self, keys: &[String], scripts: &[String]) -> Result<Self, Invalid> {
+        if keys.is_empty() && scripts.is_empty() {
             return Ok(self.clone());
         }
         let mut parts = Vec::from_iter((!self.0.is_empty()).then(|| self.as_part()).transpose()?);
@@ -71,8 +71,13 @@ impl UserData {
             ));
         }
         // Scripts run in the order of their names.
-        let last = "Content-Type: text/x-shellscript\nContent-Disposition: attachment; filename=\"zz-hostler\"";
-        parts.extend(script.map(|script| part(last, script.as_bytes())));
+        for (place, script) in scripts.iter().enumerate() {
+            let name = format!("Content-Disposition: attachment; filename=\"zz-hostler-{place}\"");
+            parts.push(part(
+                &format!("Content-Type: text/x-shellscript\n{name}"),
+                script.as_bytes(),
+            ));
+        }
         // A text cannot hold its own digest, so this boundary is in no part.
         let boundary = digest(parts.concat());
         let parts: String = parts.iter().map(|part| format!("--{boundary}\n{part}\n")).collect();
@@ -148,14 +153,14 @@ mod tests {
     #[test]
     fn data_is_untouched_without_keys_and_comes_first_with_them() {
         let script = UserData(b"#!/bin/sh\necho hi\n".into());
-        assert_eq!(script.with(&[], None).unwrap(), script);
-        let merged = String::from_utf8(script.with(&[KEY.into()], None).unwrap().0).unwrap();
+        assert_eq!(script.with(&[], &[]).unwrap(), script);
+        let merged = String::from_utf8(script.with(&[KEY.into()], &[]).unwrap().0).unwrap();
         assert!(merged.find("echo hi").unwrap() < merged.find(KEY).unwrap());
     }
 
     #[test]
     fn keys_are_not_added_to_data_for_another_system() {
-        assert!(UserData(br#"{"ignition": {}}"#.into()).with(&[KEY.into()], None).is_err());
+        assert!(UserData(br#"{"ignition": {}}"#.into()).with(&[KEY.into()], &[]).is_err());
     }
 
     #[test]

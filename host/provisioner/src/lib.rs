@@ -7,6 +7,7 @@
 mod check;
 mod cloud;
 mod executor;
+mod hosts;
 mod plan;
 mod situation;
 
@@ -22,6 +23,7 @@ use tracing::Instrument;
 
 pub use check::check;
 pub use cloud::{Cloud, Listed, Listing};
+pub use hosts::Hosts;
 
 /// An environment's configuration, and its provider under that configuration.
 #[derive(Clone)]

@@ -11,7 +11,7 @@ use hostler_model::event::EventKind;
 use hostler_model::ids::MachineId;
 use hostler_model::launch::Launch;
 use hostler_model::ledger::Ledger;
-use hostler_model::machine::{Life, Machine};
+use hostler_model::machine::{Life, Machine, Phase};
 use hostler_model::pool::Pool;
 use hostler_store::Transaction;
 
@@ -42,7 +42,9 @@ impl FromRequestParts<Api> for Launched {
         let (secret, nonce) = presented(parts)?;
         let found = api.store.read().await?.launch(nonce).await?;
         let (environment, launch) = found
-            .filter(|(_, launch)| launch.check_in == Some(hash(secret)))
+            .filter(|(_, launch)| {
+                launch.content.batch().is_some_and(|one| one.check_in == Some(hash(secret)))
+            })
             .ok_or_else(refused)?;
         Ok(Self(environment, launch))
     }
@@ -93,18 +95,21 @@ pub async fn check_in(
     Body(request): Body<CheckIn>,
 ) -> Reply<CheckedIn> {
     let mut order = api.store.order(&environment).await?;
-    order.load_instances(&[&request.instance_id]).await?;
+    let called = order.read().machines_called(&environment, &request.instance_id).await?;
+    order.load_machines(&Vec::from_iter(called.iter().map(|machine| machine.id))).await?;
     let of_launch = |machine: &&mut Machine| {
         machine.phase.life() == Life::Alive
-            && machine.instance.as_ref().is_some_and(|one| one.nonce == launch.request.nonce)
+            && machine.instance.as_ref().is_some_and(|one| one.nonce == launch.nonce())
     };
     let Some(machine) = order.ledger.machines.values_mut().find(of_launch) else {
-        // An instance can boot before the host has heard of it.
+        // An instance can boot before the host has heard of it, or of what cloud-init calls it.
         let early = Refusal::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "that instance is not known yet; try again",
         );
-        return Err(if launch.open { early } else { refused() });
+        let starting =
+            order.read().census(&environment).await?.count(|slot| slot.phase == Phase::Starting);
+        return Err(if launch.open || starting > 0 { early } else { refused() });
     };
     let id = machine.id;
     let agent = machine.agent.as_mut().filter(|agent| agent.token.is_none());

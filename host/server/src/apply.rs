@@ -35,13 +35,21 @@ fn declare(
     let PoolRequest { machines, policy } = request;
     pool::check_name(name).map_err(|cause| Mistake::at([], cause))?;
     policy.check().map_err(|cause| Mistake::at(["max-surge"], cause))?;
-    if machines.name.is_some() || machines.ttl.is_some() {
-        return Err(Mistake::at([], "`name` and `ttl` are for single machines"));
+    if machines.name.is_some()
+        || machines.ttl.is_some()
+        || machines.containers
+        || machines.on.is_some()
+    {
+        return Err(Mistake::at(
+            [],
+            "`name`, `ttl`, `containers` and `on` are for single machines",
+        ));
     }
     if machines.count > Some(MAX_MACHINES) {
         return Err(Mistake::at(["count"], format!("a pool has at most {MAX_MACHINES} machines")));
     }
     let configured = deployment.environment(machines.environment.as_deref());
+    let configured = configured.and_then(|one| one.check_is_not_derived().map(|()| one));
     let configured = configured.map_err(|cause| Mistake::at(["environment"], cause))?;
     let mut spec = configured.spec(machines)?;
     (spec.label, spec.pool) = (name.replace('_', "-"), Some(name.into()));

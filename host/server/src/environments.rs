@@ -4,6 +4,8 @@ use hostler_model::api::{
     Accepted, AddMachines, CheckEnvironment, DestroyEnvironment, EnvironmentView, Finding, Problem,
 };
 
+use hostler_model::ledger::Removal;
+
 use crate::problem::{Body, Refusal, Reply};
 use crate::{Api, machines, views};
 
@@ -77,6 +79,7 @@ pub async fn destroy(
     Body(request): Body<DestroyEnvironment>,
 ) -> Reply<Accepted> {
     known(&api, &name).await?;
-    let removed = api.store.destroy(&name, request.force).await?;
+    let removed =
+        api.store.destroy(&name, Removal { force: request.force, ..Removal::default() }).await?;
     Ok(Json(machines::accepted(&api, removed, [&name]).await?))
 }

@@ -13,6 +13,7 @@ mod reasons;
 mod status;
 mod targets;
 mod views;
+mod volumes;
 mod wait;
 
 use std::sync::Arc;
@@ -90,6 +91,12 @@ pub fn router(api: Api) -> Router {
         .routes(routes!(orphans::stop))
         .routes(routes!(machines::replace))
         .routes(routes!(machines::hold))
+        .routes(routes!(machines::set_options))
+        .routes(routes!(volumes::list, volumes::create))
+        .routes(routes!(volumes::show))
+        .routes(routes!(volumes::attach))
+        .routes(routes!(volumes::detach))
+        .routes(routes!(volumes::remove))
         .routes(routes!(apply::apply))
         .routes(routes!(pools::list))
         .routes(routes!(pools::show))

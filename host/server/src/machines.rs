@@ -4,17 +4,19 @@ use axum::Json;
 use axum::extract::{Path, State};
 use hostler_model::api::{
     Accepted, AddMachines, HoldMachines, MAX_MACHINES, MachineDetail, MachinePage, MachineQuery,
-    Problem, RemoveMachines, RetryMachines,
+    Problem, RemoveMachines, RetryMachines, SetOptions,
 };
 use hostler_model::catalog::Catalog;
-use hostler_model::deployment::Configured;
+use hostler_model::containers::Standing;
+use hostler_model::deployment::{Configured, Deployment};
 use hostler_model::environment::Health;
 use hostler_model::ids::{MachineId, MachineIds, machine_name};
-use hostler_model::invalid;
 use hostler_model::ledger::{Ledger, Removal};
 use hostler_model::machine::{Machine, Phase};
+use hostler_model::manifest::Object;
 use hostler_model::spec::Spec;
-use hostler_store::{MachineFilter, Snapshot};
+use hostler_model::{Invalid, invalid};
+use hostler_store::{Addition, MachineFilter, Snapshot};
 
 use crate::problem::{Body, Parameters, Refusal, Reply};
 use crate::{Api, views};
@@ -96,7 +98,7 @@ async fn change(
     api: &Api,
     selection: &Selection,
     Manner { dry_run, shrink }: Manner,
-    change: impl Fn(&mut Ledger, MachineId) -> Result<(), hostler_model::Invalid>,
+    change: impl Fn(&mut Ledger, MachineId) -> Result<(), Invalid>,
 ) -> Reply<Accepted> {
     if let Some(order) =
         api.store.change_machines(selection, shrink, change).await?.filter(|_| !dry_run)
@@ -134,6 +136,7 @@ pub async fn show(State(api): State<Api>, Path(word): Path<String>) -> Reply<Mac
         machine.agent.clone().and_then(|agent| agent.report.ssh_host_keys).unwrap_or_default();
     let spec = snapshot.spec(&machine.environment, &machine.spec).await?;
     let nonce = machine.instance.as_ref().map(|one| one.nonce.clone()).or(machine.launch.clone());
+    let change = machine.options.clone().unwrap_or_default();
     let machine = views::machines(&mut snapshot, vec![machine]).await?.remove(0);
     let Spec { image, constraints, tags, options, ports, .. } = spec;
     Ok(Json(MachineDetail {
@@ -144,7 +147,9 @@ pub async fn show(State(api): State<Api>, Path(word): Path<String>) -> Reply<Mac
         ssh_host_keys,
         manages_ports,
         tags,
-        options,
+        options: change.applied.unwrap_or(options),
+        wanted_options: change.wanted,
+        options_refusal: change.refusal,
         ports,
     }))
 }
@@ -154,7 +159,15 @@ pub async fn show(State(api): State<Api>, Path(word): Path<String>) -> Reply<Mac
     responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
 pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Reply<Accepted> {
     let deployment = api.host.deployment().await;
-    let configured = deployment.environment(request.environment.as_deref())?;
+    let host = match &request.on {
+        Some(word) => Some(find(&mut api.store.read().await?, word).await?),
+        None => None,
+    };
+    let configured = match &host {
+        Some(host) => container_template(&deployment, host, request.environment.as_deref())?,
+        None => deployment.environment(request.environment.as_deref())?,
+    };
+    configured.check_is_not_derived()?;
     let (name, count) =
         (request.name.as_deref().map(machine_name).transpose()?, request.count.unwrap_or(1));
     if !(1..=MAX_MACHINES).contains(&count) {
@@ -164,12 +177,18 @@ pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Re
         return Err(invalid!("a name is for one machine, and {count} were asked for").into());
     }
     let spec = configured.spec(&request)?;
-    let live = check_fit(&api, configured, &spec).await?;
-    let (ids, new) = api
-        .store
-        .add_machines(&configured.name, &spec, count, name.as_deref(), request.ttl)
-        .await?;
-    let mut accepted = accepted(&api, ids, [&configured.name]).await?;
+    let addition = Addition { spec: &spec, count, name: name.as_deref(), ttl: request.ttl };
+    let environment =
+        host.as_ref().map_or(configured.name.clone(), |host| host.id.container_environment());
+    let live = match deployment.environments.get(&environment) {
+        Some(configured) => check_fit(&api, configured, &spec).await?,
+        None => 0,
+    };
+    let (ids, new) = match &host {
+        Some(host) => api.store.add_containers(host, &addition).await?,
+        None => api.store.add_machines(&environment, &addition).await?,
+    };
+    let mut accepted = accepted(&api, ids, [&environment]).await?;
     let stale =
         |error| format!("the last good configuration was used, since the file is refused: {error}");
     accepted.notes.extend(deployment.config_error.as_ref().map(stale));
@@ -186,6 +205,26 @@ pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Re
         ));
     }
     Ok(Json(accepted))
+}
+
+/// What containers on this machine are checked against, unless it cannot take any.
+fn container_template<'a>(
+    deployment: &'a Deployment,
+    host: &Machine,
+    named: Option<&str>,
+) -> Result<&'a Configured, Invalid> {
+    let Machine { id, environment, .. } = host;
+    if let Some(other) = named.filter(|name| name != environment) {
+        return Err(invalid!("machine {id} is in environment {environment}, and not in {other}"));
+    }
+    let hosting = deployment.environment(Some(environment))?.hosting()?;
+    match hosting.standing(host) {
+        _ if !host.hosts_containers => Err(invalid!(
+            "machine {id} was not set up for containers; add a host with `--containers`"
+        )),
+        Standing::Refused(why) => Err(Invalid(why)),
+        _ => Ok(&hosting.template),
+    }
 }
 
 /// Refuses constraints that the catalog cannot meet, and gives the number of machines so far.
@@ -219,7 +258,8 @@ pub async fn remove(
     if selection.is_empty() {
         return Err(invalid!("name at least one machine").into());
     }
-    let removal = Removal { keep_instance: request.keep_instance, force: request.force };
+    let removal =
+        Removal { keep_instance: request.keep_instance, force: request.force, wholesale: false };
     change(
         &api,
         &selection,
@@ -245,7 +285,7 @@ pub async fn retry(State(api): State<Api>, Body(request): Body<RetryMachines>) -
     change(&api, &selection, Manner::default(), Ledger::retry).await
 }
 
-/// Removes a machine, and adds one with its name, zone and ports. The answer has the new id.
+/// Removes a machine, and adds one with its name, zone, ports and volumes. The answer has the new id.
 #[utoipa::path(post, path = "/v1/machines/{machine}/replace", operation_id = "replace_machine",
     params(("machine" = String, Path, description = "An id or a name")),
     responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
@@ -253,6 +293,28 @@ pub async fn replace(State(api): State<Api>, Path(word): Path<String>) -> Reply<
     let old = find(&mut api.store.read().await?, &word).await?;
     let new = api.store.replace_machine(&old.environment, old.id).await?;
     Ok(Json(accepted(&api, new, [&old.environment]).await?))
+}
+
+/// Changes the provider's own options of a machine, such as a container's profiles.
+#[utoipa::path(post, path = "/v1/machines/{machine}/options", operation_id = "set_options",
+    params(("machine" = String, Path, description = "An id or a name")), request_body = SetOptions,
+    responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
+pub async fn set_options(
+    State(api): State<Api>,
+    Path(word): Path<String>,
+    Body(request): Body<SetOptions>,
+) -> Reply<Accepted> {
+    let deployment = api.host.deployment().await;
+    let Machine { id, environment, .. } = find(&mut api.store.read().await?, &word).await?;
+    let configured = deployment.environment(Some(&environment))?;
+    let change = |options: &mut Object, launched: bool| {
+        options.extend(request.options);
+        options.retain(|_, value| !value.is_null());
+        configured.check_options(options)?;
+        if launched { configured.check_changes_options() } else { Ok(()) }
+    };
+    api.store.set_options(&environment, id, change).await?;
+    Ok(Json(accepted(&api, MachineIds::from_iter([id]), [&environment]).await?))
 }
 
 /// Holds machines, or releases them.

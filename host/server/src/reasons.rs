@@ -22,22 +22,25 @@ pub async fn obstacles(
         Some(ids) => Some(specs_and_nonces(snapshot, name, ids).await?),
         None => None,
     };
-    let concerns = |key: &String| concerned.as_ref().is_none_or(|keys| keys.contains(key));
+    let concerns = |key: &str| concerned.as_ref().is_none_or(|keys| keys.contains(key));
     let mut reasons: Vec<(Reason, u64)> =
         environment.waiting.iter().map(|one| (one.clone(), 0)).collect();
     for demand in snapshot.demands(name).await?.into_iter().filter(|one| concerns(&one.spec)) {
         reasons.extend(demand.waiting.map(|reason| (reason, demand.count)));
     }
     for launch in
-        snapshot.open_launches(name).await?.into_iter().filter(|one| concerns(&one.request.nonce))
+        snapshot.open_launches(name).await?.into_iter().filter(|one| concerns(one.nonce()))
     {
-        let machines = launch.outstanding();
+        let machines = launch.content.batch().map_or(0, |_| launch.outstanding());
         reasons.extend(launch.waiting.map(|reason| (reason, machines)));
     }
     for (message, count) in snapshot.machine_messages(name, ids.unwrap_or(0..=i64::MAX)).await? {
         reasons.push((Reason::open_ended(message), count as u64));
     }
-    for (message, first, count) in snapshot.stray_messages(name).await? {
+    let volumes = snapshot.volume_messages(name).await?.into_iter();
+    let volumes =
+        volumes.map(|(message, first, count)| (message, format!("volume {first}"), count));
+    for (message, first, count) in snapshot.stray_messages(name).await?.into_iter().chain(volumes) {
         let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
         reasons.push((Reason::open_ended(format!("{first}{more}: {message}")), 0));
     }

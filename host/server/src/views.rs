@@ -8,6 +8,7 @@ use hostler_model::api::{
 use hostler_model::environment::Reason;
 use hostler_model::invalid;
 use hostler_model::machine::{Machine, Phase};
+use hostler_model::volume::Role;
 use hostler_store::{MachineFilter, Result, Snapshot};
 use strum::VariantArray;
 
@@ -17,18 +18,18 @@ use crate::{Api, reasons};
 const ORPHANS_SHOWN: usize = 1000;
 
 /// Why an environment's machines wait. A reason is stored once, with what they have in common.
-struct Waits {
+pub struct Waits {
     hindrance: Option<Reason>,
     /// By spec or by nonce.
     reasons: HashMap<String, Reason>,
 }
 
 impl Waits {
-    async fn read(snapshot: &mut Snapshot, environment: &str) -> Result<Self> {
+    pub async fn read(snapshot: &mut Snapshot, environment: &str) -> Result<Self> {
         let demands =
             snapshot.demands(environment).await?.into_iter().map(|one| (one.spec, one.waiting));
         let launches = snapshot.open_launches(environment).await?.into_iter();
-        let all = demands.chain(launches.map(|one| (one.request.nonce, one.waiting)));
+        let all = demands.chain(launches.map(|one| (one.nonce().into(), one.waiting)));
         Ok(Self {
             reasons: all.filter_map(|(key, reason)| Some((key, reason?))).collect(),
             hindrance: snapshot.environment(environment).await?.hindrance(),
@@ -38,6 +39,10 @@ impl Waits {
     fn of(&self, machine: &Machine) -> Option<&Reason> {
         let key =
             machine.launch.as_ref().or((machine.phase == Phase::Pending).then_some(&machine.spec));
+        self.under(key)
+    }
+
+    pub fn under(&self, key: Option<&String>) -> Option<&Reason> {
         self.hindrance.as_ref().or_else(|| self.reasons.get(key?))
     }
 }
@@ -55,10 +60,13 @@ pub async fn machines(snapshot: &mut Snapshot, machines: Vec<Machine>) -> Result
         }
         let reason =
             waits.get(&machine.environment).filter(|_| waiting).and_then(|all| all.of(&machine));
+        let message = reason.map(|reason| reason.message.clone()).or_else(|| machine.explanation());
         let instance = machine.instance.as_ref();
         views.push(MachineView {
             id: machine.id,
             pool: machine.pool().map(String::from),
+            host: machine.id.host(),
+            volumes: Vec::from_iter(machine.volumes.clone()),
             spot: instance.is_some_and(|one| one.spot),
             expires_at: machine.expires_at,
             held_until: machine.held_until.filter(|until| *until > now),
@@ -67,11 +75,12 @@ pub async fn machines(snapshot: &mut Snapshot, machines: Vec<Machine>) -> Result
                 heartbeat: agent.heartbeat,
                 status: agent.report.status,
                 version: agent.report.version,
+                container_types: agent.report.container_types,
             }),
             life: machine.phase.life(),
             status: machine.phase.status(),
             until: reason.and_then(|reason| reason.until),
-            message: reason.map(|reason| reason.message.clone()).or(machine.message),
+            message,
             instance_id: instance.map(|one| one.id.clone()),
             instance_type: instance.map(|one| one.instance_type.clone()),
             dns_name: instance.and_then(|one| one.dns_name.clone()),
@@ -144,6 +153,9 @@ pub async fn environment(snapshot: &mut Snapshot, name: &str) -> Result<Environm
         counts: census.by_status(),
         zones: census.by_zone(),
         ports: environment.ports,
+        volumes: census.own_volumes(),
+        orphaned_volumes: census.volumes(|role, _| role == Role::Orphan),
+        host: environment.host,
         orphans: orphans.into_iter().map(|orphan| orphan.id).collect(),
         orphan_count: census.strays(hostler_model::stray::Fate::Orphan),
         leftovers: environment.leftovers,

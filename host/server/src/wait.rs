@@ -10,6 +10,7 @@ use hostler_model::census::Slot;
 use hostler_model::environment::{EnvironmentState, Reason};
 use hostler_model::ids::MachineIds;
 use hostler_model::pool::PoolState;
+use hostler_model::volume::Headway;
 use hostler_store::{Result, Snapshot};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -58,10 +59,11 @@ pub async fn wait(State(api): State<Api>, Body(request): Body<WaitFor>) -> Reply
             ready: request.ready,
             working: false,
         };
-        match (&request.machines, &request.pools) {
-            (Some(ids), _) => tally.machines(&mut snapshot, ids).await?,
-            (None, Some(pools)) => tally.pools(&mut snapshot, &names, pools).await?,
-            (None, None) => tally.environments(&mut snapshot, &names).await?,
+        match (&request.volume, &request.machines, &request.pools) {
+            (Some(name), ..) => tally.volume(&mut snapshot, name).await?,
+            (_, Some(ids), _) => tally.machines(&mut snapshot, ids).await?,
+            (.., Some(pools)) => tally.pools(&mut snapshot, &names, pools).await?,
+            _ => tally.environments(&mut snapshot, &names).await?,
         }
         let Tally { mut progress, concerned, working, .. } = tally;
         progress.settled = !working;
@@ -164,6 +166,15 @@ impl Tally {
         Ok(())
     }
 
+    /// A volume that does not exist has nothing left to do: it may just have been removed.
+    async fn volume(&mut self, snapshot: &mut Snapshot, name: &str) -> Result<()> {
+        let Some(volume) = snapshot.volume(name).await? else { return Ok(()) };
+        let stuck = volume.headway() == Headway::Stuck;
+        self.progress.stuck_volumes += u64::from(stuck);
+        self.note(&volume.environment, volume.headway() == Headway::Moving, stuck);
+        self.machines(snapshot, &volume.machines().collect()).await
+    }
+
     /// A pool that does not exist has nothing left to do: it may just have been removed.
     async fn pools(
         &mut self,
@@ -192,6 +203,9 @@ impl Tally {
             let census = snapshot.census(name).await?;
             census.machines.iter().for_each(|(slot, machines)| self.count(name, slot, *machines));
             self.note(name, census.leaving() > 0 || snapshot.environment(name).await?.busy, false);
+            let volumes = |wanted| census.volumes(|_, headway| headway == wanted);
+            self.progress.stuck_volumes += volumes(Headway::Stuck);
+            self.note(name, volumes(Headway::Moving) > 0, volumes(Headway::Stuck) > 0);
             self.restless_pools(snapshot, name, |_| true).await?;
         }
         Ok(())

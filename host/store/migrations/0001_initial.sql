@@ -9,8 +9,11 @@ INSERT INTO counters VALUES ('machines', 0), ('events', 1);
 CREATE TABLE environments (
     name TEXT PRIMARY KEY,
     record TEXT NOT NULL,
-    state_bytes BIGINT NOT NULL DEFAULT 0
+    state_bytes BIGINT NOT NULL DEFAULT 0,
+    -- The machine whose containers it holds.
+    host BIGINT
 );
+CREATE INDEX environments_by_host ON environments (host) WHERE host IS NOT NULL;
 
 CREATE TABLE catalogs (
     environment TEXT PRIMARY KEY,
@@ -40,6 +43,7 @@ CREATE TABLE machines (
     phase TEXT NOT NULL,
     launch TEXT,
     instance TEXT,
+    cloud_init_id TEXT,
     message TEXT,
     -- While the provisioner has calls to make: the revision of the last order that changed it.
     attention BIGINT,
@@ -54,6 +58,7 @@ CREATE INDEX machines_by_expiry ON machines (environment, expiry) WHERE expiry I
 CREATE INDEX machines_by_environment ON machines (environment, id);
 CREATE UNIQUE INDEX machines_by_name ON machines (name) WHERE name IS NOT NULL;
 CREATE UNIQUE INDEX machines_by_instance ON machines (environment, instance) WHERE instance IS NOT NULL;
+CREATE INDEX machines_by_cloud_init_id ON machines (environment, cloud_init_id) WHERE cloud_init_id IS NOT NULL;
 CREATE INDEX machines_pending ON machines (environment, spec, id) WHERE phase = 'pending';
 CREATE INDEX machines_by_launch ON machines (launch) WHERE launch IS NOT NULL;
 CREATE INDEX machines_by_message ON machines (environment, message) WHERE message IS NOT NULL;
@@ -79,6 +84,22 @@ CREATE TABLE strays (
 CREATE INDEX strays_orphaned ON strays (environment, id) WHERE fate = 'orphan';
 CREATE INDEX strays_by_message ON strays (environment, message) WHERE message IS NOT NULL;
 CREATE INDEX strays_needing_attention ON strays (environment, attention, id) WHERE attention IS NOT NULL;
+
+CREATE TABLE volumes (
+    name TEXT PRIMARY KEY,
+    environment TEXT NOT NULL,
+    id TEXT,
+    launch TEXT,
+    -- Why it is not settled.
+    message TEXT,
+    attention BIGINT,
+    record TEXT NOT NULL
+);
+CREATE INDEX volumes_by_environment ON volumes (environment, name);
+CREATE UNIQUE INDEX volumes_by_id ON volumes (environment, id) WHERE id IS NOT NULL;
+CREATE INDEX volumes_by_launch ON volumes (launch) WHERE launch IS NOT NULL;
+CREATE INDEX volumes_by_message ON volumes (environment, message) WHERE message IS NOT NULL;
+CREATE INDEX volumes_needing_attention ON volumes (environment, attention, name) WHERE attention IS NOT NULL;
 
 CREATE TABLE pools (
     name TEXT PRIMARY KEY,
@@ -114,6 +135,14 @@ CREATE TABLE stray_counts (
     fate TEXT NOT NULL,
     count BIGINT NOT NULL,
     PRIMARY KEY (environment, fate)
+);
+
+CREATE TABLE volume_counts (
+    environment TEXT NOT NULL,
+    role TEXT NOT NULL,
+    headway TEXT NOT NULL,
+    count BIGINT NOT NULL,
+    PRIMARY KEY (environment, role, headway)
 );
 
 CREATE TABLE events (

@@ -3,12 +3,14 @@
 //! Reads go through a [`Snapshot`]. Writes go through a [`Transaction`], which belongs to one
 //! environment and is durable once it commits.
 
+mod containers;
 mod orders;
 mod pools;
 mod provider_state;
 mod rows;
 mod snapshot;
 mod transaction;
+mod volumes;
 mod write;
 
 use std::collections::HashMap;
@@ -24,7 +26,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, S
 use sqlx::{Pool, Sqlite};
 use tokio::sync::{Notify, watch};
 
-pub use orders::PortScope;
+pub use orders::{Addition, PortScope};
 pub use pools::mark_for_removal;
 pub use snapshot::{MachineFilter, Snapshot};
 pub use transaction::Transaction;
@@ -114,14 +116,7 @@ impl Store {
     /// Makes the environment's record at first sight, and marks it as not yet in contact.
     pub async fn admit(&self, name: &str, provider: &str) -> Result<Environment> {
         let mut writer = self.write().await?;
-        let mark = uuid::Uuid::new_v4().simple().to_string();
-        sqlx::query(
-            "INSERT INTO environments (name, record) VALUES ($1, $2) ON CONFLICT DO NOTHING",
-        )
-        .bind(name)
-        .bind(rows::encode(&Environment::new(name, provider, mark))?)
-        .execute(&mut *writer.db)
-        .await?;
+        write::environment_if_new(&mut writer.db, name, provider, None).await?;
         let mut transaction = Transaction::begin(self.clone(), writer, name).await?;
         let environment = &mut transaction.ledger.environment;
         if environment.provider != provider {

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use hostler_model::event::EventKind;
 use hostler_model::ids::{MachineId, MachineIds};
 use hostler_model::ledger::{Ledger, Removal};
-use hostler_model::machine::{Life, Machine};
+use hostler_model::machine::{Life, Machine, Phase};
+use hostler_model::manifest::Object;
 use hostler_model::pool::Pool;
 use hostler_model::ports::Ports;
 use hostler_model::span::Span;
 use hostler_model::spec::Spec;
+use hostler_model::volume::{Role, Stage, Volume};
 use hostler_model::{Invalid, invalid};
 
 use crate::{MachineFilter, PAGE, Result, Store, Transaction, write};
@@ -21,8 +23,67 @@ pub enum PortScope<'a> {
     Machine(MachineId),
 }
 
+pub struct Addition<'a> {
+    pub spec: &'a Spec,
+    pub count: u64,
+    pub name: Option<&'a str>,
+    pub ttl: Option<Span>,
+}
+
 impl Transaction {
-    async fn load_alive(&mut self, id: MachineId) -> Result<Machine> {
+    pub(crate) async fn add(
+        mut self,
+        &Addition { spec, count, name, ttl }: &Addition<'_>,
+    ) -> Result<(MachineIds, bool)> {
+        if let Some(name) = name
+            && let Some(same) = self.read().machine_named(name).await?
+        {
+            let taken =
+                |how: &str| invalid!("machine {} has the name `{name}`, and {how}", same.id);
+            return match same.phase.life() {
+                _ if same.environment != self.ledger.environment.name => {
+                    Err(taken(&format!("is in environment {}", same.environment)).into())
+                }
+                Life::Alive => Ok((MachineIds::from_iter([same.id]), false)),
+                _ => Err(taken("is being removed; `hostler wait` for that").into()),
+            };
+        }
+        let expires_at = ttl.map(|ttl| ttl.after(self.ledger.now));
+        let asked = format!("{} {}", spec.image, spec.constraints);
+        let shape = |machine: &mut Machine| {
+            (machine.name, machine.expires_at) = (name.map(String::from), expires_at)
+        };
+        let ids = self.add_machines(spec, count, asked.trim_end(), shape).await?;
+        self.commit().await?;
+        Ok((ids, true))
+    }
+
+    /// Moves a machine that is held to a changed spec, and gives that.
+    pub(crate) async fn change_spec(
+        &mut self,
+        id: MachineId,
+        change: impl FnOnce(&mut Spec) -> std::result::Result<(), Invalid>,
+    ) -> Result<Spec> {
+        let mut spec = self.snapshot.spec(&self.name(), &self.ledger.machines[&id].spec).await?;
+        change(&mut spec)?;
+        let spec_id = self.save_spec(&spec).await?;
+        self.ledger.set_spec(id, &spec_id, spec.ports.group());
+        Ok(spec)
+    }
+
+    /// Takes `count` ids, and gives the first and the last.
+    async fn allot(&mut self, count: i64) -> Result<(MachineId, MachineId)> {
+        let environment = &mut self.ledger.environment;
+        let Some(host) = environment.host else {
+            let first = write::allot(&mut self.snapshot.db, "machines", count).await?;
+            return Ok((MachineId(first), MachineId(first + count - 1)));
+        };
+        let first = environment.containers_added;
+        environment.containers_added += count;
+        Ok((host.container(first)?, host.container(first + count - 1)?))
+    }
+
+    pub(crate) async fn load_alive(&mut self, id: MachineId) -> Result<Machine> {
         self.load_machines(&[id]).await?;
         let alive =
             self.ledger.machines.get(&id).filter(|machine| machine.phase.life() == Life::Alive);
@@ -38,18 +99,19 @@ impl Transaction {
         shape: impl FnOnce(&mut Machine),
     ) -> Result<MachineIds> {
         let spec_id = self.save_spec(spec).await?;
-        let first = write::allot(&mut self.snapshot.db, "machines", count as i64).await?;
-        let ids = MachineIds::from_iter([first..=first + count as i64 - 1]);
-        let mut machine = Machine::new(
-            MachineId(first),
-            &self.ledger.environment.name,
-            &spec_id,
-            self.ledger.now,
-        );
+        let (first, last) = self.allot(count as i64).await?;
+        let ids = MachineIds::from_iter([first.0..=last.0]);
+        let mut machine =
+            Machine::new(first, &self.ledger.environment.name, &spec_id, self.ledger.now);
         machine.port_group = spec.ports.group();
+        machine.hosts_containers = spec.hosts_containers;
+        machine.awaits_volumes = !spec.scratch_volumes.is_empty();
         shape(&mut machine);
         for id in ids.iter() {
             self.ledger.add(Machine { id, ..machine.clone() })?;
+            for (label, volume) in &spec.scratch_volumes {
+                self.ledger.add_scratch(id, label, volume)?;
+            }
             if self.ledger.machines.len() >= PAGE {
                 self.flush().await?;
             }
@@ -71,40 +133,25 @@ impl Store {
     pub async fn add_machines(
         &self,
         environment: &str,
-        spec: &Spec,
-        count: u64,
-        name: Option<&str>,
-        ttl: Option<Span>,
+        addition: &Addition<'_>,
     ) -> Result<(MachineIds, bool)> {
-        let mut order = self.order(environment).await?;
-        if let Some(name) = name
-            && let Some(same) = order.read().machine_named(name).await?
-        {
-            let taken =
-                |how: &str| invalid!("machine {} has the name `{name}`, and {how}", same.id);
-            return match same.phase.life() {
-                _ if same.environment != environment => {
-                    Err(taken(&format!("is in environment {}", same.environment)).into())
-                }
-                Life::Alive => Ok((MachineIds::from_iter([same.id]), false)),
-                _ => Err(taken("is being removed; `hostler wait` for that").into()),
-            };
-        }
-        let expires_at = ttl.map(|ttl| ttl.after(order.ledger.now));
-        let asked = format!("{} {}", spec.image, spec.constraints);
-        let shape = |machine: &mut Machine| {
-            (machine.name, machine.expires_at) = (name.map(String::from), expires_at)
-        };
-        let ids = order.add_machines(spec, count, asked.trim_end(), shape).await?;
-        order.commit().await?;
-        Ok((ids, true))
+        self.order(environment).await?.add(addition).await
     }
 
-    /// Removes a machine and adds one like it, with its name, zone and ports. Gives the new id.
+    /// Removes a machine and adds one like it, with its name, zone, ports and volumes. Gives the new id.
     pub async fn replace_machine(&self, environment: &str, id: MachineId) -> Result<MachineIds> {
         let mut order = self.order(environment).await?;
         let old = order.load_alive(id).await?;
         let mut spec = order.read().spec(environment, &old.spec).await?;
+        spec.options = old.changed_options().cloned().unwrap_or(spec.options);
+        order.load_volumes(&Vec::from_iter(old.volumes.iter().map(String::as_str))).await?;
+        let carried = |volume: &Volume| {
+            let wish = volume.wish.as_ref().filter(|wish| wish.machine == id)?;
+            let usable =
+                volume.role == Role::Named && !matches!(volume.stage, Stage::Lost | Stage::Failed);
+            usable.then(|| (volume.name.clone(), wish.read_only))
+        };
+        let carried: Vec<_> = order.ledger.volumes.values().filter_map(carried).collect();
         if let Some(zone) = old.zone {
             spec.constraints.zones = vec![zone];
         }
@@ -113,10 +160,42 @@ impl Store {
         order.flush().await?;
         let shape = |new: &mut Machine| {
             (new.name, new.member, new.expires_at) = (old.name, old.member, old.expires_at);
+            new.awaits_volumes |= !carried.is_empty();
             (new.held_until, new.held_by_operator) = (old.held_by_operator, old.held_by_operator);
         };
         let ids = order.add_machines(&spec, 1, &format!("in place of machine {id}"), shape).await?;
+        let new = MachineId(*ids.ranges()[0].start());
+        for (name, read_only) in carried {
+            order.attach(&name, new, read_only).await?;
+        }
         order.commit().await.map(|_| ids)
+    }
+
+    /// `change` gives a machine's options their new values. One that has no launch yet is launched
+    /// with them.
+    pub async fn set_options(
+        &self,
+        environment: &str,
+        id: MachineId,
+        change: impl FnOnce(&mut Object, bool) -> std::result::Result<(), Invalid>,
+    ) -> Result<()> {
+        let mut order = self.order(environment).await?;
+        let machine = order.load_alive(id).await?;
+        let launched = !matches!(machine.phase, Phase::Pending | Phase::Refused);
+        let spec = order.read().spec(environment, &machine.spec).await?;
+        let mut options = machine.changed_options().cloned().unwrap_or(spec.options);
+        change(&mut options, launched)?;
+        if launched {
+            order.ledger.set_options(id, options);
+        } else {
+            order.ledger.machines.entry(id).and_modify(|machine| machine.options = None);
+            let set = |spec: &mut Spec| {
+                spec.options = options;
+                Ok(())
+            };
+            order.change_spec(id, set).await?;
+        }
+        order.commit().await.map(drop)
     }
 
     /// Changes machines in any number of environments, and gives the order to commit. Dropped, it
@@ -160,9 +239,10 @@ impl Store {
         Ok(Some(order))
     }
 
-    /// Removes every machine, and gives their ids. With `force` the machines and open launches
-    /// are forgotten at once; whatever comes of them is still stopped when it is seen.
-    pub async fn destroy(&self, environment: &str, force: bool) -> Result<MachineIds> {
+    /// Removes every machine and volume, and gives the machines' ids. With `force` they and the open
+    /// launches are forgotten at once; whatever comes of them is still deleted when it is seen.
+    pub async fn destroy(&self, environment: &str, removal: Removal) -> Result<MachineIds> {
+        let (force, removal) = (removal.force, Removal { wholesale: true, ..removal });
         let mut order = self.order(environment).await?;
         order.ledger.environment.destroying = true;
         order.ledger.environment.abandoned |= force;
@@ -177,17 +257,17 @@ impl Store {
             if ids.is_empty() {
                 break;
             }
-            let removal = Removal { keep_instance: false, force };
             ids.iter().try_for_each(|id| order.ledger.remove(*id, removal))?;
             order.flush().await?;
             removed.extend(ids);
         }
+        order.condemn_volumes(force).await?;
         if force {
             for launch in order.read().open_launches(environment).await? {
-                let nonce = &launch.request.nonce;
+                let nonce = launch.nonce();
                 order.load_launches(&[nonce]).await?;
                 // A machine is still there only if its instance is to be kept, which needs the launch.
-                if order.ledger.machines.values().all(|one| one.launch.as_ref() != Some(nonce)) {
+                if order.ledger.machines.values().all(|one| one.launch.as_deref() != Some(nonce)) {
                     order.ledger.close_launch(nonce, "abandoned by force");
                 }
             }
@@ -221,12 +301,13 @@ impl Store {
             }
             PortScope::Machine(id) => {
                 machine = Some(id);
-                let spec = order.load_alive(id).await?.spec;
-                let mut spec = order.read().spec(environment, &spec).await?;
-                let before = spec.ports.clone();
-                change(&mut spec.ports)?;
-                let spec_id = order.save_spec(&spec).await?;
-                order.ledger.set_ports(id, &spec_id, spec.ports.group());
+                order.load_alive(id).await?;
+                let mut before = Ports::default();
+                let change = |spec: &mut Spec| {
+                    before = spec.ports.clone();
+                    change(&mut spec.ports)
+                };
+                let spec = order.change_spec(id, change).await?;
                 (before, spec.ports)
             }
         };

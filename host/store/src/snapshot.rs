@@ -48,7 +48,7 @@ impl Snapshot {
     }
 
     /// The records whose `column` is among the keys, however many those are.
-    async fn keyed<'a, T: DeserializeOwned, K: Encode<'a, Db> + Type<Db> + Copy + 'a>(
+    pub(crate) async fn keyed<'a, T: DeserializeOwned, K: Encode<'a, Db> + Type<Db> + Copy + 'a>(
         &mut self,
         table: &'static str,
         environment: Option<&str>,
@@ -115,12 +115,20 @@ impl Snapshot {
         for (fate, count) in rows {
             census.strays.insert(word(&fate)?, count as u64);
         }
+        let select =
+            "SELECT role, headway, count FROM volume_counts WHERE environment = $1 AND count > 0";
+        let rows: Vec<(String, String, i64)> =
+            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+        for (role, headway, count) in rows {
+            census.volumes.insert((word(&role)?, word(&headway)?), count as u64);
+        }
         Ok(census)
     }
 
-    /// True where no machine, pool or open launch ties the environment to its cloud.
+    /// True where no machine, volume, pool or open launch ties the environment to its cloud.
     pub async fn holds_nothing(&mut self, environment: &str) -> Result<bool> {
-        Ok(self.census(environment).await?.total() == 0
+        let census = self.census(environment).await?;
+        Ok(census.total() + census.own_volumes() == 0
             && self.pool_ports(environment).await?.is_empty()
             && self.open_launches(environment).await?.is_empty())
     }
@@ -285,6 +293,13 @@ impl Snapshot {
         self.keyed("machines", Some(environment), "instance", instances).await
     }
 
+    /// The machines whose instance cloud-init may call by this id.
+    pub async fn machines_called(&mut self, environment: &str, id: &str) -> Result<Vec<Machine>> {
+        let mut found = self.machines_with(environment, &[id]).await?;
+        found.extend(self.keyed("machines", Some(environment), "cloud_init_id", &[id]).await?);
+        Ok(found)
+    }
+
     pub(crate) async fn machines_waiting_on(&mut self, nonces: &[&str]) -> Result<Vec<Machine>> {
         self.keyed("machines", None, "launch", nonces).await
     }
@@ -351,11 +366,11 @@ impl Snapshot {
         self.all(query(select).bind(environment)).await
     }
 
-    /// How many of an open launch's machines still want an instance.
-    pub async fn wanting(&mut self, nonce: &str) -> Result<u64> {
+    /// Whether a machine or a volume still wants what an open launch creates.
+    pub async fn is_wanted(&mut self, nonce: &str) -> Result<bool> {
         let select = "SELECT count(*) FROM machines WHERE launch = $1 AND phase = 'launching'";
         let count: i64 = query_scalar(select).bind(nonce).fetch_one(&mut *self.db).await?;
-        Ok(count as u64)
+        Ok(count > 0 || self.volumes_waiting_on(&[nonce]).await?.iter().any(|one| !one.removing))
     }
 
     /// The commonest messages of the environment's machines in a range, with their counts.

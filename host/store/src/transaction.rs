@@ -12,6 +12,8 @@ use hostler_model::ledger::Ledger;
 use hostler_model::machine::Machine;
 use hostler_model::provider::Instance;
 use hostler_model::spec::Spec;
+use hostler_model::storage::CloudVolume;
+use hostler_model::volume::Volume;
 use jiff::Timestamp;
 use sqlx::query;
 
@@ -50,7 +52,7 @@ impl Transaction {
         &mut self.snapshot
     }
 
-    fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         self.ledger.environment.name.clone()
     }
 
@@ -66,10 +68,72 @@ impl Transaction {
         ids
     }
 
+    /// For machines that may be about to be removed.
+    async fn hold_with_occupancy(&mut self, machines: Vec<Machine>) -> Result<Vec<MachineId>> {
+        for host in machines.iter().filter(|machine| machine.hosts_containers) {
+            self.ledger.occupancy.insert(host.id, self.snapshot.occupancy(host.id).await?);
+        }
+        Ok(self.hold(machines))
+    }
+
+    pub(crate) fn hold_volumes(&mut self, volumes: Vec<Volume>) {
+        for volume in volumes {
+            let ours = volume.environment == self.ledger.environment.name;
+            if ours && !self.loaded.volumes.contains_key(&volume.name) {
+                self.ledger.volumes.insert(volume.name.clone(), volume.clone());
+                self.loaded.volumes.insert(volume.name.clone(), volume);
+            }
+        }
+    }
+
     pub async fn load_machines(&mut self, ids: &[MachineId]) -> Result<()> {
         let machines = self.snapshot.machines_by_id(ids).await?;
-        self.hold(machines);
+        self.hold_with_occupancy(machines).await.map(drop)
+    }
+
+    pub async fn load_volumes(&mut self, names: &[&str]) -> Result<()> {
+        let volumes = self.snapshot.volumes_named(names).await?;
+        self.hold_volumes(volumes);
         Ok(())
+    }
+
+    /// Loads the volumes that have these ids in the cloud.
+    pub async fn load_volume_ids(&mut self, ids: &[&str]) -> Result<()> {
+        let volumes = self.snapshot.keyed("volumes", Some(&self.name()), "id", ids).await?;
+        self.hold_volumes(volumes);
+        Ok(())
+    }
+
+    /// Loads all that [`Ledger::observe_volumes`] needs for these.
+    pub async fn load_volume_sighting(&mut self, seen: &[CloudVolume]) -> Result<()> {
+        self.load_volume_ids(&seen.iter().map(|one| one.id.as_str()).collect::<Vec<_>>()).await?;
+        let known: HashSet<_> =
+            self.loaded.volumes.values().filter_map(|one| one.id.as_ref()).collect();
+        let new = seen.iter().filter(|one| !known.contains(&one.id));
+        let nonces: BTreeSet<_> = new.map(|one| one.nonce.as_str()).collect();
+        self.load_launches(&Vec::from_iter(nonces)).await
+    }
+
+    /// Loads the volumes of the machines that are held, their other machines, and so on.
+    async fn load_ties(&mut self) -> Result<()> {
+        let (mut asked_names, mut asked_ids) = (HashSet::new(), HashSet::new());
+        loop {
+            let ((mut names, mut ids), (new_names, new_ids)) =
+                (self.loaded.ties(), self.ledger.ties());
+            names.extend(new_names);
+            ids.extend(new_ids);
+            names.retain(|name| {
+                !self.loaded.volumes.contains_key(*name) && asked_names.insert(name.to_string())
+            });
+            ids.retain(|id| !self.loaded.machines.contains_key(id) && asked_ids.insert(*id));
+            if names.is_empty() && ids.is_empty() {
+                return Ok(());
+            }
+            let volumes = self.snapshot.volumes_named(&Vec::from_iter(names)).await?;
+            let machines = self.snapshot.machines_by_id(&Vec::from_iter(ids)).await?;
+            self.hold_volumes(volumes);
+            self.hold(machines);
+        }
     }
 
     /// Loads the next page of the environment's machines, and gives their ids.
@@ -77,7 +141,7 @@ impl Transaction {
         let name = self.name();
         let filter = MachineFilter { environment: Some(&name), ..filter };
         let machines = self.snapshot.machines(&filter, PAGE).await?;
-        Ok(self.hold(machines))
+        self.hold_with_occupancy(machines).await
     }
 
     /// Loads the first pending machines of a spec, and gives their ids.
@@ -103,18 +167,23 @@ impl Transaction {
         self.load_machines(&waiting).await
     }
 
-    /// Loads launches, and the machines that wait on them.
+    /// Loads launches, and the machines and volumes that wait on them.
     pub async fn load_launches(&mut self, nonces: &[&str]) -> Result<()> {
         let new = nonces.iter().filter(|nonce| !self.loaded.launches.contains_key(**nonce));
         let new: Vec<_> = new.copied().collect();
         let launches: Vec<Launch> = self.snapshot.launches(&self.name(), &new).await?;
         let open = launches.iter().filter(|launch| launch.open);
-        let open: Vec<_> = open.map(|launch| launch.request.nonce.as_str()).collect();
-        let machines = self.snapshot.machines_waiting_on(&open).await?;
+        let (batches, others): (Vec<_>, Vec<_>) =
+            open.partition(|one| one.content.batch().is_some());
+        let [batches, others] =
+            [batches, others].map(|all| Vec::from_iter(all.into_iter().map(Launch::nonce)));
+        let machines = self.snapshot.machines_waiting_on(&batches).await?;
+        let volumes = self.snapshot.volumes_waiting_on(&others).await?;
         self.hold(machines);
+        self.hold_volumes(volumes);
         for launch in launches {
-            self.ledger.launches.insert(launch.request.nonce.clone(), launch.clone());
-            self.loaded.launches.insert(launch.request.nonce.clone(), launch);
+            self.ledger.launches.insert(launch.nonce().into(), launch.clone());
+            self.loaded.launches.insert(launch.nonce().into(), launch);
         }
         Ok(())
     }
@@ -170,7 +239,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// Writes the changed machines, strays and launches and lets go of them all, so that a large
+    /// Writes the changed records and lets go of them all, so that a large
     /// job can work page by page.
     pub async fn flush(&mut self) -> Result<()> {
         self.write_records().await?;
@@ -178,11 +247,19 @@ impl Transaction {
             ledger.machines.clear();
             ledger.strays.clear();
             ledger.launches.clear();
+            ledger.volumes.clear();
         }
         Ok(())
     }
 
     async fn write_records(&mut self) -> Result<()> {
+        self.load_ties().await?;
+        self.ledger.settle_ties();
+        for (name, volume) in &mut self.ledger.volumes {
+            if self.loaded.volumes.get(name) != Some(volume) {
+                volume.ordered = self.ledger.environment.revision;
+            }
+        }
         self.wrote |= write::records(&mut self.snapshot.db, &self.loaded, &self.ledger).await?;
         Ok(())
     }

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hostler_model::census::Slot;
+use hostler_model::environment::Environment;
 use hostler_model::event::Event;
-use hostler_model::ids::MachineIds;
+use hostler_model::ids::{MachineId, MachineIds};
 use hostler_model::ledger::{Ledger, Notes};
 use hostler_model::machine::{Machine, Phase};
 use hostler_model::stray::Stray;
+use hostler_model::volume::{Headway, Volume};
 use jiff::Timestamp;
 use sqlx::{QueryBuilder, SqliteConnection as Connection, query, query_scalar};
 
@@ -59,16 +61,18 @@ pub async fn records(db: &mut Connection, before: &Ledger, after: &Ledger) -> Re
     let machines = Difference::between(&before.machines, &after.machines);
     let strays = Difference::between(&before.strays, &after.strays);
     let launches = Difference::between(&before.launches, &after.launches);
+    let volumes = Difference::between(&before.volumes, &after.volumes);
+    write_volumes(db, environment, &volumes).await?;
     write_machines(db, &machines).await?;
     count_machines(db, environment, &machines).await?;
     write_strays(db, environment, &strays).await?;
     for launch in &launches.saved {
         let upsert = "INSERT INTO launches VALUES ($1, $2, $3, $4) ON CONFLICT (nonce) \
                       DO UPDATE SET open = excluded.open, record = excluded.record";
-        let upsert = query(upsert).bind(&launch.request.nonce).bind(environment);
+        let upsert = query(upsert).bind(launch.nonce()).bind(environment);
         upsert.bind(launch.open).bind(encode(launch)?).execute(&mut *db).await?;
     }
-    Ok(machines.moves.len() + strays.moves.len() + launches.moves.len() > 0)
+    Ok(machines.moves.len() + strays.moves.len() + launches.moves.len() + volumes.moves.len() > 0)
 }
 
 async fn write_machines(db: &mut Connection, machines: &Difference<'_, Machine>) -> Result<()> {
@@ -88,6 +92,7 @@ async fn write_machines(db: &mut Connection, machines: &Difference<'_, Machine>)
                 .push_bind(<&str>::from(machine.phase))
                 .push_bind(&machine.launch)
                 .push_bind(machine.instance.as_ref().map(|instance| &instance.id))
+                .push_bind(machine.instance.as_ref().and_then(|one| one.cloud_init_id.as_ref()))
                 .push_bind(&machine.message)
                 .push_bind(machine.needs_attention().then_some(machine.ordered))
                 .push_bind(machine.pool())
@@ -97,7 +102,7 @@ async fn write_machines(db: &mut Connection, machines: &Difference<'_, Machine>)
         });
         upsert.push(
             " ON CONFLICT (id) DO UPDATE SET name = excluded.name, spec = excluded.spec, \
-             phase = excluded.phase, \
+             phase = excluded.phase, cloud_init_id = excluded.cloud_init_id, \
              launch = excluded.launch, instance = excluded.instance, message = excluded.message, \
              attention = excluded.attention, awaits_agent = excluded.awaits_agent, \
              expiry = excluded.expiry, record = excluded.record",
@@ -106,7 +111,7 @@ async fn write_machines(db: &mut Connection, machines: &Difference<'_, Machine>)
     }
     // A heartbeat or a new address is nothing to a pool.
     let moved = machines.tally(|one| {
-        one.pool().map(|pool| (pool, one.id, one.phase, one.awaits_agent(), one.held_until))
+        one.pool().map(|pool| (pool, one.id, one.phase, one.is_ready(), one.held_until))
     });
     for pool in moved.into_keys().flatten().map(|(pool, ..)| pool).collect::<BTreeSet<_>>() {
         query("UPDATE pool_flags SET changed = TRUE WHERE name = $1")
@@ -202,6 +207,60 @@ async fn write_strays(
             .execute(&mut *db)
             .await?;
     }
+    Ok(())
+}
+
+async fn write_volumes(
+    db: &mut Connection,
+    environment: &str,
+    volumes: &Difference<'_, Volume>,
+) -> Result<()> {
+    for deleted in volumes.deleted.chunks(CHUNK) {
+        let mut delete = QueryBuilder::new("DELETE FROM volumes WHERE name IN ");
+        push_list(&mut delete, deleted.iter().map(|volume| &volume.name));
+        delete.build().execute(&mut *db).await?;
+    }
+    for saved in volumes.saved.chunks(CHUNK) {
+        let records = saved.iter().map(encode).collect::<Result<Vec<_>>>()?;
+        let mut upsert = QueryBuilder::new("INSERT INTO volumes ");
+        upsert.push_values(saved.iter().zip(records), |mut row, (volume, record)| {
+            row.push_bind(&volume.name)
+                .push_bind(environment)
+                .push_bind(&volume.id)
+                .push_bind(&volume.launch)
+                .push_bind(
+                    (volume.headway() != Headway::Settled).then(|| volume.explanation()).flatten(),
+                )
+                .push_bind(volume.chore().map(|_| volume.ordered))
+                .push_bind(record);
+        });
+        upsert.push(
+            " ON CONFLICT (name) DO UPDATE SET id = excluded.id, launch = excluded.launch, \
+             message = excluded.message, attention = excluded.attention, record = excluded.record",
+        );
+        upsert.build().execute(&mut *db).await?;
+    }
+    for ((role, headway), change) in volumes.tally(|volume| (volume.role, volume.headway())) {
+        let upsert = "INSERT INTO volume_counts VALUES ($1, $2, $3, $4) ON CONFLICT (environment, role, headway) \
+                      DO UPDATE SET count = volume_counts.count + excluded.count";
+        let upsert =
+            query(upsert).bind(environment).bind(<&str>::from(role)).bind(<&str>::from(headway));
+        upsert.bind(change).execute(&mut *db).await?;
+    }
+    Ok(())
+}
+
+pub async fn environment_if_new(
+    db: &mut Connection,
+    name: &str,
+    provider: &str,
+    host: Option<MachineId>,
+) -> Result<()> {
+    let mark = uuid::Uuid::new_v4().simple().to_string();
+    let record = encode(&Environment { host, ..Environment::new(name, provider, mark) })?;
+    let insert =
+        "INSERT INTO environments (name, record, host) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+    query(insert).bind(name).bind(record).bind(host.map(|id| id.0)).execute(db).await?;
     Ok(())
 }
 

@@ -126,8 +126,12 @@ impl Session {
             let status = self.summary(Some(&name)).await?;
             let machines: u64 =
                 status.environments.iter().flat_map(|one| one.counts.values()).sum();
+            let volumes = match status.environments.iter().map(|one| one.volumes).sum() {
+                0_u64 => String::new(),
+                volumes => format!(", and {} with all their data", count(volumes, "volume")),
+            };
             output::confirm(&format!(
-                "destroy all that {name} holds: {}",
+                "destroy all that {name} holds: {}, with any containers{volumes}",
                 count(machines, "machine")
             ))?;
         }

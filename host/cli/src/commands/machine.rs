@@ -1,9 +1,9 @@
 use std::io::{self, BufWriter, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use hostler_model::api::{
     Accepted, Hold, HoldMachines, MAX_PAGE, MachineDetail, MachinePage, MachineQuery, MachineView,
-    RemoveMachines, RetryMachines,
+    RemoveMachines, RetryMachines, SetOptions,
 };
 use hostler_model::machine::Status;
 use hostler_model::size::Mib;
@@ -12,7 +12,7 @@ use hostler_model::text::{count, some_of};
 
 use super::wait::{Goal, Waiting};
 use super::{FEW, Session, machine_add, machine_ssh};
-use crate::output;
+use crate::{inputs, output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -45,10 +45,23 @@ pub enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
-    /// Give a machine's name, zone and ports to a new one, and remove it
+    /// Give a machine's name, zone, ports and volumes to a new one, and remove it
     Replace {
         #[arg(value_name = "ID")]
         machine: String,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Change the provider's own options of a machine, such as a container's profiles
+    Set {
+        #[arg(value_name = "ID")]
+        machine: String,
+        /// Such as 'profiles=["default", "gpu"]'; repeatable
+        #[arg(long, value_name = "KEY=VALUE", value_parser = inputs::pair, required_unless_present = "unset")]
+        option: Vec<(String, String)>,
+        /// Go back to the provider's default; repeatable
+        #[arg(long, value_name = "KEY")]
+        unset: Vec<String>,
         #[command(flatten)]
         waiting: Waiting,
     },
@@ -81,7 +94,7 @@ pub struct Remove {
     /// Leave the instances running, no longer managed
     #[arg(long)]
     keep_instance: bool,
-    /// Forget the machines now; Hostler still keeps trying to terminate their instances
+    /// Remove their containers first, or else forget them now; Hostler still keeps trying to terminate their instances
     #[arg(long)]
     force: bool,
     /// Lower their pools' counts, so that they are not replaced
@@ -122,6 +135,19 @@ impl Session {
             Command::Replace { machine, waiting } => {
                 let accepted = self.client.post(&["machines", &machine, "replace"], &()).await?;
                 self.see_through("Replacing it with", &accepted, &waiting).await
+            }
+            Command::Set { machine, option, unset, waiting } => {
+                let mut options = inputs::options(option)?;
+                options.extend(unset.into_iter().map(|key| (key, serde_json::Value::Null)));
+                let accepted = self
+                    .client
+                    .post(&["machines", &machine, "options"], &SetOptions { options })
+                    .await?;
+                self.see_through("Changing", &accepted, &waiting).await?;
+                match self.detail(&machine).await?.options_refusal {
+                    Some(refusal) => bail!(refusal),
+                    None => Ok(()),
+                }
             }
             Command::Hold { machines, duration, release } => {
                 let request = HoldMachines { machines, hold: Hold { duration, release } };
@@ -253,7 +279,7 @@ pub fn table(machines: &[MachineView]) -> String {
     let text = |field: &Option<String>| field.clone().unwrap_or_default();
     let row = |one: &MachineView| {
         [
-            one.id.to_string(),
+            if one.host.is_some() { format!("└ {}", one.id) } else { one.id.to_string() },
             text(&one.name),
             one.environment.clone(),
             text(&one.pool),
@@ -279,7 +305,9 @@ pub fn table(machines: &[MachineView]) -> String {
         "DNS NAME",
         "MESSAGE",
     ];
-    output::table(header, machines.iter().map(row))
+    let mut nested: Vec<_> = machines.iter().collect();
+    nested.sort_by_key(|one| (one.host.unwrap_or(one.id), one.id));
+    output::table(header, nested.into_iter().map(row))
 }
 
 fn describe(detail: &MachineDetail) -> String {
@@ -334,6 +362,16 @@ fn describe(detail: &MachineDetail) -> String {
         ("zone", text(&machine.zone)),
         ("dns name", text(&machine.dns_name)),
         ("addresses", some_of(addresses, 20)),
+        ("volumes", some_of(&machine.volumes, 20)),
+        (
+            "hosts",
+            machine
+                .agent
+                .iter()
+                .flat_map(|one| &one.container_types)
+                .map(|all| some_of(all, 8))
+                .collect(),
+        ),
         ("own ports", some_of(detail.ports.rules(), 20)),
         ("image", detail.image.clone()),
         ("constraints", detail.constraints.to_string()),

@@ -1,16 +1,15 @@
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use hostler_model::api::{Accepted, AddMachines};
 use hostler_model::ports::PortRequest;
 use hostler_model::span::Span;
 use hostler_model::spec::Spot;
-use serde::Deserialize;
+use hostler_model::volume::VolumeSpec;
 
 use super::Session;
 use super::wait::Waiting;
-use crate::inputs;
+use crate::inputs::{self, pair, unique};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -53,35 +52,25 @@ pub struct Options {
     /// Such as 443, or "22 from 203.0.113.0/24"; repeatable
     #[arg(long)]
     port: Vec<PortRequest>,
+    /// A volume that each machine gets, and that dies with it, such as cache=100G; repeatable
+    #[arg(long, value_name = "NAME=SIZE", value_parser = pair)]
+    scratch_volume: Vec<(String, String)>,
+    /// Set them up to host containers
+    #[arg(long)]
+    containers: bool,
+    /// Make them containers on this machine
+    #[arg(long, value_name = "MACHINE", conflicts_with = "containers")]
+    on: Option<String>,
     #[command(flatten)]
     waiting: Waiting,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    Ok((key.trim().into(), value.trim().into()))
-}
-
-fn unique(what: &str, pairs: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
-    let mut map = BTreeMap::new();
-    for (key, value) in pairs {
-        if map.insert(key.clone(), value).is_some() {
-            bail!("the {what} `{key}` is given twice");
-        }
-    }
-    Ok(map)
-}
-
-fn option_value(text: String) -> serde_json::Value {
-    let typed = toml::de::ValueDeserializer::parse(&text).and_then(serde_json::Value::deserialize);
-    typed.unwrap_or_else(|_| text.clone().into())
 }
 
 impl Session {
     pub(super) async fn add(&self, options: Options) -> Result<()> {
         let keys: Result<Vec<_>> =
             options.ssh_key.iter().map(|given| inputs::ssh_keys(given, Path::new(""))).collect();
-        let own = unique("option", options.option)?.into_iter();
+        let scratch = unique("scratch volume", options.scratch_volume)?.into_iter();
+        let scratch = scratch.map(|(name, size)| Ok((name, size.parse::<VolumeSpec>()?)));
         let request = AddMachines {
             environment: options.environment,
             count: Some(options.count),
@@ -99,7 +88,10 @@ impl Session {
                 .unwrap_or_default(),
             ssh_keys: keys?.concat(),
             tags: unique("tag", options.tag)?,
-            options: own.map(|(key, text)| (key, option_value(text))).collect(),
+            options: inputs::options(options.option)?,
+            scratch_volumes: scratch.collect::<Result<_>>()?,
+            containers: options.containers,
+            on: options.on,
             ports: options.port,
         };
         let accepted: Accepted = self.client.post(&["machines"], &request).await?;

@@ -12,6 +12,7 @@ pub mod pool;
 pub mod port;
 pub mod provider;
 pub mod status;
+pub mod volume;
 pub mod wait;
 
 use anyhow::Result;
@@ -44,6 +45,7 @@ impl Session {
             Remote::Pool(command) => self.pool(command).await,
             Remote::Inventory(options) => self.inventory(options).await,
             Remote::Machine(command) => self.machine(command).await,
+            Remote::Volume(command) => self.volume(command).await,
             Remote::Port(command) => self.port(command).await,
             Remote::Env(command) => self.env(command).await,
             Remote::Orphan(command) => self.orphan(command).await,

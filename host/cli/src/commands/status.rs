@@ -90,11 +90,12 @@ pub fn environments(environments: &[EnvironmentView]) -> String {
             one.provider.clone(),
             one.state.to_string(),
             output::counts(&one.counts),
+            if one.volumes > 0 { one.volumes.to_string() } else { String::new() },
             output::zones(&one.zones),
         ]
     };
     let table = output::table(
-        ["ENVIRONMENT", "PROVIDER", "STATE", "MACHINES", "ZONES"],
+        ["ENVIRONMENT", "PROVIDER", "STATE", "MACHINES", "VOLUMES", "ZONES"],
         environments.iter().map(row),
     );
     let remarks: Vec<_> = environments.iter().flat_map(remarks).collect();
@@ -109,13 +110,23 @@ fn remarks(environment: &EnvironmentView) -> Vec<String> {
 
 /// What is in the cloud and is not ours to remove, or would not be removed.
 pub fn remains(
-    EnvironmentView { name, orphan_count, orphans, leftovers, .. }: &EnvironmentView,
+    EnvironmentView { name, orphan_count, orphans, orphaned_volumes, leftovers, .. }: &EnvironmentView,
 ) -> Vec<String> {
     let orphans = (*orphan_count > 0).then(|| {
         let (all, some) = (count(*orphan_count, "orphan"), some_of(orphans, 3));
         format!("{name} has {all} ({some}); see `hostler orphan list`")
     });
-    orphans.into_iter().chain(leftovers.iter().map(|left| format!("{name}: {left}"))).collect()
+    let volumes = (*orphaned_volumes > 0).then(|| {
+        format!(
+            "{name} has {}; see `hostler volume list`",
+            count(*orphaned_volumes, "orphaned volume")
+        )
+    });
+    orphans
+        .into_iter()
+        .chain(volumes)
+        .chain(leftovers.iter().map(|left| format!("{name}: {left}")))
+        .collect()
 }
 
 fn describe(status: &StatusView) -> String {

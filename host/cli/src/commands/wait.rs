@@ -66,6 +66,11 @@ impl Goal {
         Self { scope, impatient: true, all_running: true, total: ids.len() }
     }
 
+    pub fn volume(name: &str) -> Self {
+        let scope = WaitFor { volume: Some(name.into()), ..WaitFor::default() };
+        Self { scope, impatient: true, all_running: true, total: 0 }
+    }
+
     fn pools(names: Vec<String>) -> Self {
         Self {
             scope: WaitFor { pools: Some(names), ..WaitFor::default() },
@@ -151,6 +156,9 @@ fn judge(goal: &Goal, progress: &Progress, timeout: Duration) -> Result<()> {
     let headline = match progress {
         Progress { settled: true, paused_pools: paused @ 1.., .. } if goal.all_running => {
             format!("{} cannot go on without help", count(*paused, "pool"))
+        }
+        Progress { settled: true, stuck_volumes: stuck @ 1.., .. } if goal.all_running => {
+            format!("{} cannot go on without help", count(*stuck, "volume"))
         }
         Progress { settled: true, stuck, .. } if *stuck == 0 || !goal.all_running => return Ok(()),
         Progress { settled: true, stuck, .. } => format!(

@@ -1,5 +1,8 @@
 //! Puts the configuration file and the providers folder in force, whole or not at all.
 
+mod containers;
+mod identity;
+
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -15,7 +18,7 @@ use hostler_model::deployment::{Configured, Deployment};
 use hostler_model::invalid;
 use hostler_model::provider::{CloudError, CloudResult};
 use hostler_model::spec::Spec;
-use hostler_provisioner::{Assignment, Provisioner};
+use hostler_provisioner::{Assignment, Hosts, Provisioner};
 use hostler_sandbox::{Binding, Component, Sandbox};
 use hostler_server::Host;
 use hostler_store::Store;
@@ -50,6 +53,8 @@ struct Loader {
     store: Store,
     providers: Providers,
     provisioner: Provisioner,
+    hosts: Hosts,
+    commits: watch::Receiver<()>,
     current: watch::Sender<InForce>,
     /// The file as last tried; the inner None is a file that is not there.
     tried: Option<Option<Stamp>>,
@@ -72,6 +77,8 @@ impl Reloader {
             store: store.clone(),
             providers,
             provisioner,
+            hosts: Hosts::new(store.clone()),
+            commits: store.commits(),
             current: current.clone(),
             tried: None,
             stopped: false,
@@ -149,18 +156,49 @@ impl Loader {
     }
 
     async fn reload(&mut self, again: bool) {
-        let (providers_changed, mut stamp) = (self.providers.rescan().await, self.stamp());
-        if self.stopped || !(again || providers_changed || self.tried != Some(stamp)) {
+        let providers_changed = self.providers.rescan().await;
+        let reread = again || providers_changed || self.tried != Some(self.stamp());
+        let hosts_may_differ = self.commits.has_changed().is_ok_and(|changed| changed)
+            && self
+                .current
+                .borrow()
+                .assignments
+                .values()
+                .any(|one| one.configured.hosting.is_some());
+        if self.stopped || !(reread || hosts_may_differ) {
             return;
         }
+        let mut next = self.current.borrow().clone();
+        let mut config_error = next.deployment.config_error.clone();
+        if reread {
+            config_error = self.reread(&mut next).await;
+        }
+        self.commits.mark_unchanged();
+        if let Err(error) = self.derive(&mut next).await {
+            tracing::error!("cannot see to the hosts of containers: {error:#}");
+            self.commits.mark_changed();
+        }
+        let environments =
+            next.assignments.iter().map(|(name, one)| (name.clone(), one.configured.clone()));
+        let provider_errors = self.providers.errors();
+        next.deployment = Arc::new(Deployment {
+            environments: environments.collect(),
+            provider_errors,
+            config_error,
+        });
+        self.current.send_replace(next);
+    }
+
+    /// Gives the reason, if the file is refused.
+    async fn reread(&mut self, next: &mut InForce) -> Option<String> {
+        let mut stamp = self.stamp();
         while self.tried.is_some_and(|tried| tried != stamp) {
             self.tried = Some(stamp);
             sleep(QUIET).await;
             stamp = self.stamp();
         }
         self.tried = Some(stamp);
-        let mut next = self.current.borrow().clone();
-        let config_error = self.apply(&mut next).await.err();
+        let config_error = self.apply(next).await.err();
         match (&config_error, &next.deployment.config_error) {
             (Some(error), before) if before.as_ref() != Some(error) => {
                 tracing::error!(
@@ -172,15 +210,7 @@ impl Loader {
                 tracing::info!(environments = next.assignments.len(), "configuration in force")
             }
         }
-        let environments =
-            next.assignments.iter().map(|(name, one)| (name.clone(), one.configured.clone()));
-        let provider_errors = self.providers.errors();
-        next.deployment = Arc::new(Deployment {
-            environments: environments.collect(),
-            provider_errors,
-            config_error,
-        });
-        self.current.send_replace(next);
+        config_error
     }
 
     fn read(&self) -> Result<Source, String> {
@@ -210,25 +240,54 @@ impl Loader {
             return Err(source.explain(&mistake));
         }
 
-        let configured = |name: &str| config.environments.contains_key(name);
-        self.provisioner.retain(configured).await;
-        current.assignments.retain(|name, _| configured(name));
+        current.assignments.retain(|name, one| {
+            one.configured.host.is_some() || config.environments.contains_key(name)
+        });
+        self.provisioner.retain(|name| current.assignments.contains_key(name)).await;
         current.listen = Some(config.server.listen);
-        for Prepared { configured, component, egress } in changed {
-            let name = configured.name.clone();
-            let admitted = self.store.admit(&name, &configured.config.provider).await;
-            let provider = component.bind(Binding {
-                mark: admitted.map_err(|error| error.to_string())?.mark,
-                name: name.clone(),
-                settings: configured.config.settings.clone(),
-                egress: Arc::new(egress),
-                state: self.store.provider_state(&name),
-            });
-            let assignment = Assignment { configured: Arc::new(configured), provider };
-            self.provisioner.assign(assignment.clone());
-            current.assignments.insert(name, assignment);
+        for prepared in changed {
+            self.assign(prepared, current).await.map_err(|error| error.to_string())?;
         }
         Ok(())
+    }
+
+    async fn assign(
+        &mut self,
+        prepared: Prepared,
+        current: &mut InForce,
+    ) -> hostler_store::Result<()> {
+        let Prepared { configured, component, egress } = prepared;
+        let name = configured.name.clone();
+        let provider = component.bind(Binding {
+            mark: self.store.admit(&name, &configured.config.provider).await?.mark,
+            name: name.clone(),
+            settings: configured.config.settings.clone(),
+            egress: Arc::new(egress),
+            state: self.store.provider_state(&name),
+        });
+        let assignment = Assignment { configured: Arc::new(configured), provider };
+        self.provisioner.assign(assignment.clone());
+        current.assignments.insert(name, assignment);
+        Ok(())
+    }
+
+    /// Where the file's relative paths start.
+    fn folder(&self) -> &Path {
+        self.home.config.parent().unwrap_or(Path::new(""))
+    }
+
+    async fn configure(
+        &mut self,
+        name: &str,
+        config: &EnvironmentConfig,
+        server: &ServerConfig,
+    ) -> Result<(Configured, Component), Mistake> {
+        let loaded = self.providers.get(&config.provider).await;
+        let loaded = loaded.map_err(|cause| Mistake::at(["provider"], cause))?;
+        let manifest = loaded.component.manifest().clone();
+        let mut configured = Configured::new(name, config.clone(), manifest, loaded.digest);
+        configured.check_in = server.public_url.clone().filter(|_| config.check_in);
+        Ok((configured, loaded.component))
     }
 
     /// None where the environment is in force as it is.
@@ -239,29 +298,20 @@ impl Loader {
         server: &ServerConfig,
         current: Option<&Assignment>,
     ) -> Result<Option<Prepared>, Mistake> {
-        let loaded = self.providers.get(&config.provider).await;
-        let loaded = loaded.map_err(|cause| Mistake::at(["provider"], cause))?;
-        let manifest = loaded.component.manifest().clone();
-        let configured = Configured {
-            name: name.into(),
-            config: config.clone(),
-            manifest,
-            component: loaded.digest,
-            check_in: server.public_url.clone().filter(|_| config.check_in),
-        };
+        let (mut configured, component) = self.configure(name, config, server).await?;
+        configured.hosting = self.hosting(config, server).await?;
         if current.is_some_and(|current| *current.configured == configured) {
             return Ok(None);
         }
         config.check_against(&configured.manifest)?;
-        let folder = self.home.config.parent().unwrap_or(Path::new(""));
-        let egress = Egress::new(config, &configured.manifest.endpoints, folder).await?;
-        Ok(Some(Prepared { configured, component: loaded.component, egress }))
+        let egress = Egress::new(config, &configured.manifest.endpoints, self.folder()).await?;
+        Ok(Some(Prepared { configured, component, egress }))
     }
 
     /// An environment whose machines the new configuration would leave with no one to end them.
     async fn abandoned(&self, config: &Config) -> hostler_store::Result<Option<Mistake>> {
         let mut snapshot = self.store.read().await?;
-        for stored in snapshot.environments().await? {
+        for stored in snapshot.environments().await?.into_iter().filter(|one| one.host.is_none()) {
             let name = &stored.name;
             let (keys, how) = match config.environments.get(name) {
                 Some(kept) if kept.provider == stored.provider => continue,
@@ -271,11 +321,12 @@ impl Loader {
             let stopping = !stored.abandoned && snapshot.census(name).await?.leaving() > 0;
             if stopping || !snapshot.holds_nothing(name).await? {
                 let cause = format!(
-                    "it still has machines, pools, open launches or instances to stop; {how}, and run `hostler env destroy {name}` first"
+                    "it still has machines, volumes, pools, open launches or instances to stop; {how}, and run `hostler env destroy {name}` first"
                 );
                 return Ok(Some(Mistake::at(keys, cause).in_environment(name)));
             }
         }
-        Ok(None)
+        drop(snapshot);
+        self.abandoned_containers(config).await
     }
 }

@@ -12,6 +12,7 @@ use crate::span::Span;
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CheckIn {
+    /// What cloud-init calls the instance.
     pub instance_id: String,
     #[serde(default)]
     pub report: AgentReport,
@@ -29,6 +30,8 @@ pub struct AgentView {
     pub state: AgentState,
     pub status: Option<String>,
     pub version: Option<String>,
+    /// None until it has said which it supports.
+    pub container_types: Option<Vec<String>>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub heartbeat: Option<Timestamp>,
 }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod pools;
+mod volumes;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 
 pub use agents::*;
 pub use pools::*;
+pub use volumes::*;
 
 use crate::catalog::Hardware;
 use crate::constraints::Constraints;
@@ -23,6 +25,7 @@ use crate::provider::Address;
 use crate::span::Span;
 use crate::spec::Spot;
 use crate::user_data::UserData;
+use crate::volume::VolumeSpec;
 
 /// The most machines that one request adds or names.
 pub const MAX_MACHINES: u64 = 1_000_000;
@@ -66,6 +69,11 @@ pub struct EnvironmentView {
     /// Machines by zone.
     pub zones: BTreeMap<String, u64>,
     pub ports: Ports,
+    /// How many volumes it has, orphans aside.
+    pub volumes: u64,
+    pub orphaned_volumes: u64,
+    /// Set where it is that of one machine's containers.
+    pub host: Option<MachineId>,
     /// What waits or went wrong.
     pub reasons: Vec<Obstacle>,
     /// Ids of the first 1,000 orphans.
@@ -90,6 +98,8 @@ pub struct MachineView {
     pub name: Option<String>,
     pub environment: String,
     pub pool: Option<String>,
+    /// The machine that it is a container on.
+    pub host: Option<MachineId>,
     pub life: Life,
     pub status: Status,
     /// Why it waits, or what is wrong.
@@ -105,6 +115,8 @@ pub struct MachineView {
     pub hardware: Option<Hardware>,
     /// Its instance is a spot instance.
     pub spot: bool,
+    /// The names of the volumes that are on it, or are to be.
+    pub volumes: Vec<String>,
     /// None where it does not check in.
     pub agent: Option<AgentView>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -128,6 +140,11 @@ pub struct MachineDetail {
     pub tags: BTreeMap<String, String>,
     #[schema(value_type = Object)]
     pub options: Object,
+    /// Options that it is to have, and that the cloud has yet to take.
+    #[schema(value_type = Option<Object>)]
+    pub wanted_options: Option<Object>,
+    /// Why the latest change of options was given up.
+    pub options_refusal: Option<String>,
     /// Its own ports. Its environment's and its pool's are open too.
     pub ports: Ports,
 }
@@ -174,6 +191,20 @@ pub struct AddMachines {
     pub options: Object,
     /// Such as `443`, or `22 from 203.0.113.0/24`.
     pub ports: Vec<PortRequest>,
+    /// Volumes that each machine gets, and that die with it, by name.
+    pub scratch_volumes: BTreeMap<String, VolumeSpec>,
+    /// Set them up to host containers.
+    pub containers: bool,
+    /// Make them containers on the machine with this id or name.
+    pub on: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SetOptions {
+    /// These take the place of the machine's options with the same keys. A null drops one.
+    #[schema(value_type = Object)]
+    pub options: Object,
 }
 
 /// The machines that an order touched.
@@ -257,10 +288,11 @@ pub struct PortsQuery {
 pub struct WaitFor {
     /// Wait for machines to check in, too.
     pub ready: bool,
-    /// With none of these three, everything is waited for.
+    /// With none of these four, everything is waited for.
     pub pools: Option<Vec<String>>,
     pub environment: Option<String>,
     pub machines: Option<MachineIds>,
+    pub volume: Option<String>,
     /// How long the answer may be held back; at most 60,000.
     pub timeout_ms: u64,
 }
@@ -277,6 +309,8 @@ pub struct Progress {
     pub paused_pools: u64,
     /// Machines that are not running and will not without a person's help.
     pub stuck: u64,
+    /// The same for volumes.
+    pub stuck_volumes: u64,
     pub reasons: Vec<Obstacle>,
 }
 

@@ -12,7 +12,7 @@ use crate::ports::Ports;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PoolRequest {
-    /// With no `count`, the pool keeps its size. `name` and `ttl` are not for pools.
+    /// With no `count`, the pool keeps its size. `name`, `ttl`, `containers` and `on` are not for pools.
     pub machines: AddMachines,
     pub policy: Policy,
 }

@@ -9,6 +9,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use url::Url;
@@ -18,6 +19,7 @@ pub use source::{Mistake, Source};
 pub use urls::{check_endpoint, is_loopback};
 
 use crate::constraints::Constraints;
+use crate::containers::ContainerDefaults;
 use crate::manifest::{Interface, Manifest, Object};
 use crate::text::suggest;
 
@@ -77,9 +79,16 @@ pub struct EnvironmentConfig {
     pub missing_after: Duration,
     #[serde(deserialize_with = "duration")]
     pub call_timeout: Duration,
+    /// How long volumes and containers may take to come off a machine.
+    #[serde(deserialize_with = "duration")]
+    pub detach_timeout: Duration,
     pub max_machines: u64,
     /// False for machines that cannot reach `public-url`.
     pub check_in: bool,
+    /// Where machines that host containers may be reached. With none, there are no containers.
+    #[serde(deserialize_with = "networks")]
+    pub container_networks: Vec<IpNet>,
+    pub containers: ContainerDefaults,
 }
 
 impl Default for EnvironmentConfig {
@@ -98,8 +107,11 @@ impl Default for EnvironmentConfig {
             audit_interval: Duration::from_secs(60),
             missing_after: Duration::from_secs(300),
             call_timeout: Duration::from_secs(180),
+            detach_timeout: Duration::from_secs(120),
             max_machines: 1000,
             check_in: true,
+            container_networks: Vec::new(),
+            containers: ContainerDefaults::default(),
         }
     }
 }
@@ -111,6 +123,11 @@ fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     duration.ok_or_else(|| {
         D::Error::custom(r#"write a duration from "100ms" to "30d", such as "90s" or "5m""#)
     })
+}
+
+fn networks<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<IpNet>, D::Error> {
+    let network = |text: &String| crate::ports::source(text).map_err(D::Error::custom);
+    Vec::deserialize(input)?.iter().map(network).collect()
 }
 
 fn address<'de, D: Deserializer<'de>>(input: D) -> Result<SocketAddr, D::Error> {

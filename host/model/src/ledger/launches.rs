@@ -5,13 +5,13 @@ use std::mem::take;
 use super::Ledger;
 use crate::event::EventKind;
 use crate::ids::MachineId;
-use crate::launch::{Launch, LaunchRequest};
+use crate::launch::{Batch, Content, Launch, LaunchRequest};
 use crate::machine::{Machine, Phase};
 
 impl Ledger {
     /// Gives the launch to the pending machines in the ledger. False if there are none.
-    pub fn open_launch(&mut self, mut launch: Launch, assign_address: bool) -> bool {
-        let request = &mut launch.request;
+    pub fn open_launch(&mut self, mut batch: Batch, assign_address: bool) -> bool {
+        let request = &mut batch.request;
         let mut ids = Vec::new();
         for machine in self.machines.values_mut().filter(|one| one.phase == Phase::Pending) {
             machine.phase = Phase::Launching;
@@ -27,8 +27,12 @@ impl Ledger {
         let message =
             format!("{} in {}, as {}", request.instance_type, request.zone, request.nonce);
         self.notes.add(EventKind::Launching, message, ids);
-        self.launches.insert(request.nonce.clone(), launch);
+        self.open(Content::Instances(Box::new(batch)));
         true
+    }
+
+    pub(super) fn open(&mut self, content: Content) {
+        self.launches.insert(content.nonce().into(), Launch::new(content, self.now));
     }
 
     pub(super) fn waiting_on(&self, nonce: &str) -> Vec<MachineId> {
@@ -43,11 +47,15 @@ impl Ledger {
             return Vec::new();
         };
         (launch.open, launch.waiting) = (false, None);
+        let Content::Instances(batch) = &mut launch.content else {
+            self.free_volume(nonce, why);
+            return Vec::new();
+        };
         launch.claimed.clear();
         // It is never sent again, and user data may hold secrets.
         let LaunchRequest { nonce: own, count, instance_type, zone, spot, .. } =
-            take(&mut launch.request);
-        launch.request =
+            take(&mut batch.request);
+        batch.request =
             LaunchRequest { nonce: own, count, instance_type, zone, spot, ..Default::default() };
         let mut freed = Vec::new();
         for id in self.waiting_on(nonce) {

@@ -5,13 +5,16 @@
 mod launches;
 mod observations;
 mod orders;
+mod ties;
+mod volume_observations;
+mod volume_orders;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
 pub use observations::{Absence, GroupIds, Groups, Sighting, Stillborn};
-pub use orders::Removal;
+pub use orders::{Occupancy, Removal};
 
 use crate::environment::Environment;
 use crate::event::EventKind;
@@ -19,6 +22,7 @@ use crate::ids::MachineId;
 use crate::launch::Launch;
 use crate::machine::Machine;
 use crate::stray::Stray;
+use crate::volume::Volume;
 
 #[derive(Clone, Debug)]
 pub struct Ledger {
@@ -29,6 +33,10 @@ pub struct Ledger {
     pub strays: BTreeMap<String, Stray>,
     /// By nonce.
     pub launches: BTreeMap<String, Launch>,
+    /// By name.
+    pub volumes: BTreeMap<String, Volume>,
+    /// What is on those of its machines that host containers.
+    pub occupancy: BTreeMap<MachineId, Occupancy>,
     pub notes: Notes,
 }
 
@@ -55,6 +63,8 @@ impl Ledger {
             machines: BTreeMap::new(),
             strays: BTreeMap::new(),
             launches: BTreeMap::new(),
+            volumes: BTreeMap::new(),
+            occupancy: BTreeMap::new(),
             notes: Notes::default(),
         }
     }

@@ -7,7 +7,8 @@ use crate::agent::Agent;
 use crate::environment::Brake;
 use crate::event::EventKind;
 use crate::ids::MachineId;
-use crate::machine::{Bound, Chore, Machine, Phase};
+use crate::machine::{Bound, Chore, Life, Machine, Phase};
+use crate::manifest::Object;
 use crate::ports::ENVIRONMENT_GROUP;
 use crate::provider::{CloudError, ErrorKind, Instance, InstanceState};
 use crate::stray::{Fate, Stray};
@@ -142,7 +143,7 @@ impl Ledger {
     }
 
     fn bind(&mut self, id: MachineId, instance: &Instance, listed: bool) -> Option<MachineId> {
-        let launch = self.launches.get(&instance.nonce)?;
+        let launch = self.launches.get(&instance.nonce)?.content.batch()?;
         let machine = self.machines.get_mut(&id)?;
         machine.launch = None;
         machine.agent = launch.check_in.is_some().then(Agent::default);
@@ -155,6 +156,7 @@ impl Ledger {
             addresses: Vec::new(),
             groups: launch.request.groups.clone(),
             listed,
+            cloud_init_id: instance.cloud_init_id.clone(),
             running_since: None,
             spot: launch.request.spot,
         });
@@ -176,10 +178,11 @@ impl Ledger {
         let bound = machine.instance.as_mut()?;
         let was = machine.phase;
         // Lists can be stale, and nothing comes back from termination.
-        if matches!(was, Phase::Terminated | Phase::Dead) {
+        if was == Phase::Terminated || was.life() != Life::Alive {
             return None;
         }
         bound.listed = true;
+        bound.cloud_init_id = seen.cloud_init_id.clone().or(bound.cloud_init_id.take());
         let phase = match seen.state {
             InstanceState::Starting if matches!(was, Phase::Running | Phase::Stopped) => {
                 return None;
@@ -295,7 +298,9 @@ impl Ledger {
     }
 
     fn miss(&mut self, id: MachineId, for_good: bool) {
-        let holds = |machine: &&mut Machine| machine.phase.holds_instance();
+        let holds = |machine: &&mut Machine| {
+            machine.phase.holds_instance() && machine.phase.life() == Life::Alive
+        };
         let Some(machine) = self.machines.get_mut(&id).filter(holds) else { return };
         let listed = machine.instance.as_ref().is_some_and(|instance| instance.listed);
         let (phase, kind, message) = match machine.phase {
@@ -341,15 +346,38 @@ impl Ledger {
 
     /// Records the cloud's answer to a call that did this instance's chore.
     pub fn tended(&mut self, id: &str, failure: Option<&CloudError>) {
-        let has =
-            |machine: &&mut Machine| machine.instance.as_ref().is_some_and(|one| one.id == id);
-        let Some(machine) = self.machines.values_mut().find(has) else { return };
+        let Some(machine) = self.machines.values_mut().find(|one| one.has_instance(id)) else {
+            return;
+        };
         let what = match machine.chore() {
             Some(Chore::Regroup) => "change its ports",
             Some(Chore::AssignAddress) => "give it a public address",
-            None => return,
+            Some(Chore::SetOptions) | None => return,
         };
         machine.message = failure.map(|error| format!("cannot {what}: {error}"));
+    }
+
+    /// Records the cloud's answer to a call that gave this instance these options.
+    pub fn options_set(&mut self, id: &str, sent: &Object, failure: Option<&CloudError>) {
+        let Some(machine) = self.machines.values_mut().find(|one| one.has_instance(id)) else {
+            return;
+        };
+        let Some(change) = &mut machine.options else { return };
+        machine.message = None;
+        let Some(error) = failure else {
+            // An earlier call may have overtaken a later one, which is then made again.
+            let wanted = change.wanted.take().or(change.applied.take());
+            (change.wanted, change.applied) =
+                (wanted.filter(|one| one != sent), Some(sent.clone()));
+            return self.notes.add(EventKind::Options, "changed", [machine.id]);
+        };
+        let message = format!("cannot change its options: {error}");
+        if error.kind == ErrorKind::Invalid && change.wanted.as_ref() == Some(sent) {
+            self.notes.add(EventKind::Options, &*message, [machine.id]);
+            (change.wanted, change.refusal) = (None, Some(message));
+        } else {
+            machine.message = Some(message);
+        }
     }
 
     /// The instance is gone, so whatever waited for that goes on.

@@ -11,8 +11,10 @@ use crate::environment::{Brake, Health};
 use crate::event::EventKind;
 use crate::ids::MachineId;
 use crate::machine::{Life, Machine, Phase};
+use crate::manifest::Object;
 use crate::span::Span;
 use crate::stray::{Fate, Stray};
+use crate::text::count;
 use crate::{Invalid, invalid};
 
 const LONGEST_OWN_HOLD: Duration = Duration::from_secs(24 * 3600);
@@ -23,6 +25,15 @@ pub struct Removal {
     pub keep_instance: bool,
     /// Forget the machine now. Its instance is still stopped.
     pub force: bool,
+    /// The whole environment goes, and with it whatever is on its machines.
+    pub wholesale: bool,
+}
+
+/// What is on a machine that hosts containers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Occupancy {
+    pub containers: u64,
+    pub named_volumes: u64,
 }
 
 impl Ledger {
@@ -72,6 +83,30 @@ impl Ledger {
                 "machine {id} cannot keep its instance: it is already being stopped"
             ));
         }
+        let Occupancy { containers, named_volumes } = self
+            .occupancy
+            .get(&id)
+            .copied()
+            .filter(|_| was.life() == Life::Alive)
+            .unwrap_or_default();
+        if named_volumes > 0 && !removal.wholesale {
+            return Err(invalid!(
+                "machine {id} holds {} of its containers; `hostler volume remove` first",
+                count(named_volumes, "volume")
+            ));
+        }
+        if containers > 0 && !removal.force && !removal.wholesale {
+            return Err(invalid!(
+                "machine {id} has {}; remove those first, or all together with `hostler machine remove {id} --force`",
+                count(containers, "container")
+            ));
+        }
+        machine.awaits_containers |= containers > 0;
+        // Force has a host's containers go first, and waits for nothing else.
+        let empties = match removal.force {
+            true => containers > 0 && !removal.wholesale,
+            false => machine.awaits_containers || !machine.volumes.is_empty(),
+        };
         machine.keep_instance |= removal.keep_instance;
         machine.message = None;
         match was {
@@ -86,11 +121,16 @@ impl Ledger {
             }
             Phase::Launching | Phase::Dying => machine.phase = Phase::Dying,
             Phase::Discarding | Phase::Dead => machine.phase = Phase::Dead,
+            Phase::Running | Phase::Stopped | Phase::Failed | Phase::Emptying if empties => {
+                (machine.phase, machine.ordered) = (Phase::Emptying, self.environment.revision);
+            }
             _ => self.part_from_instance(id),
         }
         // Only the machine's record knows that an instance yet to come is to be kept.
-        let awaits_keep = |one: &Machine| one.phase == Phase::Dying && one.keep_instance;
-        if removal.force && self.machines.get(&id).is_some_and(|machine| !awaits_keep(machine)) {
+        let stays = |one: &Machine| {
+            one.phase == Phase::Emptying || (one.phase == Phase::Dying && one.keep_instance)
+        };
+        if removal.force && self.machines.get(&id).is_some_and(|machine| !stays(machine)) {
             self.forget(id, "forgotten by force");
         } else if self.machines.get(&id).is_some_and(|machine| machine.phase != was) {
             self.notes.add(EventKind::Removing, why, [id]);
@@ -164,13 +204,21 @@ impl Ledger {
         self.machines.get_mut(&id)?.agent.as_mut()
     }
 
-    /// Moves a machine to a spec that differs from its own in its ports.
-    pub fn set_ports(&mut self, id: MachineId, spec: &str, group: Option<String>) {
+    /// Moves a machine to another spec, whose ports are in this group.
+    pub fn set_spec(&mut self, id: MachineId, spec: &str, group: Option<String>) {
         let Some(machine) = self.machines.get_mut(&id).filter(|one| one.spec != spec) else {
             return;
         };
+        machine.regroup |= machine.port_group != group && machine.phase != Phase::Pending;
         (machine.spec, machine.port_group) = (spec.into(), group);
-        machine.regroup = machine.phase != Phase::Pending;
+        machine.ordered = self.environment.revision;
+    }
+
+    /// Has the instance take these options once it runs.
+    pub fn set_options(&mut self, id: MachineId, options: Object) {
+        let Some(machine) = self.machines.get_mut(&id) else { return };
+        let change = machine.options.get_or_insert_default();
+        (change.wanted, change.refusal) = (Some(options), None);
         machine.ordered = self.environment.revision;
     }
 

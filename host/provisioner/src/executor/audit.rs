@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use hostler_model::machine::Phase;
-use hostler_model::provider::{CloudResult, Failure, Filter, Instance};
+use hostler_model::provider::{CloudResult, Failure, Filter};
 use hostler_store::{MachineFilter, Result};
 use tokio::time::Instant;
 
 use super::{Executor, Report};
+use crate::cloud::Listed;
 use crate::situation::{Goal, LastLook};
 
 /// The ids that a complete list showed.
@@ -17,22 +18,34 @@ impl Executor {
     pub(super) fn audit(&mut self) {
         let situation = &mut self.situation;
         situation.audit.begin();
-        if situation.environment.destroying && situation.is_drained() {
+        if situation.environment.destroying && situation.is_empty() {
             situation.last_look = LastLook::Begun;
         } else if situation.audited {
             situation.firewall.list.request(Instant::now());
         }
+        if situation.environment.uses_volumes {
+            situation.volumes.audit.request(Instant::now());
+        }
+        self.list_all(Report::AuditPage, Report::Audited);
+    }
+
+    /// Reports each page as it comes, and then the ids of them all.
+    pub(super) fn list_all<T: Listed>(
+        &mut self,
+        page_report: fn(Vec<T>) -> Report,
+        last_report: fn(CloudResult<Audit>) -> Report,
+    ) {
         let reports = self.reports.clone();
         self.spawn(async move |cloud| {
-            let (mut listing, mut seen) = (cloud.listing::<Instance>(Filter::All), Audit::new());
+            let (mut listing, mut seen) = (cloud.listing::<T>(Filter::All), Audit::new());
             loop {
                 match listing.next().await {
                     Ok(Some(page)) => {
-                        seen.extend(page.iter().map(|instance| instance.id.as_str().into()));
-                        _ = reports.send(Report::AuditPage(page)).await;
+                        seen.extend(page.iter().map(|one| one.id().into()));
+                        _ = reports.send(page_report(page)).await;
                     }
-                    Ok(None) => return Report::Audited(Ok(seen)),
-                    Err(error) => return Report::Audited(Err(error)),
+                    Ok(None) => return last_report(Ok(seen)),
+                    Err(error) => return last_report(Err(error)),
                 }
             }
         });

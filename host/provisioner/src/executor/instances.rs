@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use hostler_model::ledger::{Absence, Groups, Sighting};
-use hostler_model::manifest::Feature;
-use hostler_model::provider::{CloudResult, ErrorKind, Failure, Filter, Instance};
+use hostler_model::manifest::{Feature, Object};
+use hostler_model::provider::{CloudResult, Failure, Instance, InstanceState};
 use hostler_store::Result;
 use tokio::time::Instant;
 
-use super::contact::confirm_account;
+use super::looks::Look;
 use super::{Executor, Report};
 use crate::cloud::Cloud;
 use crate::situation::{Goal, Step};
@@ -41,7 +41,8 @@ impl Executor {
 
         let partial = self.situation.configured.manifest.has(Feature::PartialStart);
         for (nonce, fault) in faults {
-            if let Some(launch) = committed.launches.get(nonce) {
+            if let Some(launch) = committed.launches.get(nonce).and_then(|one| one.content.batch())
+            {
                 let now = Instant::now();
                 self.situation.hindrances.died(&launch.spec, &launch.request, fault, partial, now);
             }
@@ -49,65 +50,51 @@ impl Executor {
         Ok(())
     }
 
-    pub(super) fn look(&mut self, ids: Vec<String>, verify: bool) {
-        let (ticket, began) = (self.situation.agenda.begin(Step::Look, &ids), Instant::now());
-        let pinned = self.situation.environment.identity.clone();
+    pub(super) async fn looked(&mut self, look: Look<Instance>) -> Result<()> {
+        let patience = self.situation.configured.config.missing_after;
+        let absences = look.begin_recording(&mut self.situation.agenda, patience);
+        self.situation.look_failure =
+            look.outcome.as_ref().err().map(|error| format!("cannot look up instances: {error}"));
+        match &look.outcome {
+            Ok(found) => self.observe(found, &absences).await?,
+            Err(error) => self.heed(error),
+        }
+        let act_again = |_: &Goal, seen: &Instance| seen.state != InstanceState::Terminating;
+        look.end_recording(&mut self.situation.agenda, patience, act_again);
+        Ok(())
+    }
+
+    pub(super) fn set_options(&mut self, id: String, options: Object) {
+        let ticket = self.situation.agenda.begin(Step::Tend, std::slice::from_ref(&id));
         self.spawn(async move |cloud| {
-            let look = async {
-                let found = cloud.list::<Instance>(Filter::Ids(ids.clone())).await?;
-                // An instance with no nonce is the cloud saying that it knows no such id.
-                let unknown = found.iter().any(|instance| instance.nonce.is_empty());
-                if unknown || (verify && found.len() < ids.len()) {
-                    confirm_account(&cloud, pinned.as_deref()).await?;
-                }
-                Ok(found)
-            };
-            let outcome = look.await;
-            Report::Looked { ticket, ids, began, outcome }
+            let outcome = cloud.set_options(&id, &options).await;
+            Report::OptionsSet { ticket, id, options, outcome }
         });
     }
 
-    pub(super) async fn looked(
+    pub(super) async fn options_set(
         &mut self,
         ticket: u64,
-        ids: &[String],
-        began: Instant,
-        outcome: CloudResult<Vec<Instance>>,
+        id: &str,
+        options: &Object,
+        outcome: CloudResult<()>,
     ) -> Result<()> {
-        self.situation.agenda.end(Step::Look);
-        let patience = self.situation.configured.config.missing_after;
-        let states: HashMap<_, _> =
-            outcome.iter().flatten().map(|one| (one.id.as_str(), one.state)).collect();
-        self.situation.look_failure =
-            outcome.as_ref().err().map(|error| format!("cannot look up instances: {error}"));
-        match &outcome {
-            Ok(found) => {
-                let absent = ids.iter().filter(|id| !states.contains_key(id.as_str()));
-                let agenda = &mut self.situation.agenda;
-                let absences: Vec<_> = absent
-                    .filter_map(|id| {
-                        Some(Absence { id, lasting: agenda.missed(id, ticket, began, patience)? })
-                    })
-                    .collect();
-                self.observe(found, &absences).await?;
-            }
-            Err(error) => {
-                self.heed(error);
-                if matches!(error.kind, ErrorKind::Uncertain | ErrorKind::Invalid) {
-                    self.situation.agenda.shrink_looks(ids);
-                }
-            }
-        }
-        let now = Instant::now();
-        for id in ids {
-            let agenda = &mut self.situation.agenda;
-            // Its record may have gone in the meantime, and then nothing else would end the task.
-            if outcome.is_ok() && agenda.goal(id) == Some(&Goal::Check) {
-                agenda.forget(id);
-            }
-            agenda.looked(id, ticket, states.get(id.as_str()).copied(), patience, now);
-        }
+        self.situation.agenda.end(Step::Tend);
+        let failure = outcome.err().inspect(|error| self.heed(error));
+        let mut transaction = self.store.begin(&self.name).await?;
+        transaction.load_instances(&[id]).await?;
+        transaction.ledger.options_set(id, options, failure.as_ref());
+        self.commit(transaction).await?;
+        self.situation.agenda.acted(id, ticket, None, Instant::now());
         Ok(())
+    }
+
+    pub(super) async fn stop_waiting_to_empty(&mut self, count: usize) -> Result<()> {
+        let ids = self.situation.emptying.take(count);
+        let mut transaction = self.store.begin(&self.name).await?;
+        transaction.load_machines(&ids).await?;
+        ids.into_iter().for_each(|id| transaction.ledger.stop_waiting_to_empty(id));
+        self.commit(transaction).await.map(drop)
     }
 
     pub(super) fn act<F>(

@@ -6,17 +6,21 @@ mod contact;
 mod firewall;
 mod instances;
 mod launches;
+mod looks;
+mod placing;
 mod pools;
 mod records;
+mod volumes;
 
 use std::time::Duration;
 
 use hostler_model::catalog::Catalog;
 use hostler_model::environment::Brake;
+use hostler_model::manifest::Object;
 use hostler_model::ports::Ports;
-use hostler_model::provider::{
-    CloudError, CloudResult, ErrorKind, Failure, Group, Instance, Started,
-};
+use hostler_model::provider::{CloudError, CloudResult, ErrorKind, Failure, Group, Instance};
+use hostler_model::storage::CloudVolume;
+use hostler_model::volume::VolumeCall;
 use hostler_store::{Result, Store};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -46,18 +50,28 @@ enum Report {
     Swept(CloudResult<Vec<Failure>>),
     Started {
         nonce: String,
-        outcome: CloudResult<Started>,
+        outcome: CloudResult<launches::Answer>,
     },
     Searched {
         nonce: String,
         last: bool,
-        outcome: CloudResult<Vec<Instance>>,
+        outcome: CloudResult<launches::Found>,
     },
-    Looked {
+    Looked(looks::Look<Instance>),
+    OptionsSet {
         ticket: u64,
-        ids: Vec<String>,
-        began: Instant,
-        outcome: CloudResult<Vec<Instance>>,
+        id: String,
+        options: Object,
+        outcome: CloudResult<()>,
+    },
+    VolumePage(Vec<CloudVolume>),
+    VolumesAudited(CloudResult<audit::Audit>),
+    LookedAtVolumes(looks::Look<CloudVolume>),
+    VolumeCalled {
+        ticket: u64,
+        id: String,
+        call: VolumeCall,
+        outcome: CloudResult<()>,
     },
     Acted {
         step: Step,
@@ -175,6 +189,8 @@ impl Executor {
                 Action::Launch(_)
                     | Action::TendPool(_)
                     | Action::Expire
+                    | Action::CreateVolumes { .. }
+                    | Action::StopWaitingToEmpty(_)
                     | Action::Refuse { .. }
                     | Action::SetBrake(_)
                     | Action::FinishDestroy
@@ -199,7 +215,19 @@ impl Executor {
             Action::Replay { nonce } => self.start(nonce),
             Action::Search { nonce, last } => self.search(nonce, last),
             Action::Refuse { spec, cause } => self.refuse(&spec, &cause).await?,
-            Action::Look { ids, verify } => self.look(ids, verify),
+            Action::Look { ids, verify } => {
+                let ticket = self.situation.agenda.begin(Step::Look, &ids);
+                self.look(ticket, ids, verify, Report::Looked);
+            }
+            Action::LookAtVolumes { ids, verify } => {
+                let ticket = self.situation.volumes.agenda.begin(Step::Look, &ids);
+                self.look(ticket, ids, verify, Report::LookedAtVolumes);
+            }
+            Action::SetOptions { id, options } => self.set_options(id, options),
+            Action::StopWaitingToEmpty(count) => self.stop_waiting_to_empty(count).await?,
+            Action::CreateVolumes { most, zone } => self.create_volumes(most, &zone).await?,
+            Action::CallVolume { id, call } => self.call_volume(id, call),
+            Action::AuditVolumes => self.audit_volumes(),
             Action::Stop(ids) => {
                 self.act(Step::Stop, ids, async |cloud, ids| cloud.stop(&ids).await)
             }
@@ -234,8 +262,15 @@ impl Executor {
             Report::Searched { nonce, last, outcome } => {
                 self.searched(&nonce, last, outcome).await?
             }
-            Report::Looked { ticket, ids, began, outcome } => {
-                self.looked(ticket, &ids, began, outcome).await?
+            Report::Looked(look) => self.looked(look).await?,
+            Report::OptionsSet { ticket, id, options, outcome } => {
+                self.options_set(ticket, &id, &options, outcome).await?
+            }
+            Report::VolumePage(volumes) => self.observe_volumes(&volumes, &[]).await?,
+            Report::VolumesAudited(outcome) => self.volumes_audited(outcome).await?,
+            Report::LookedAtVolumes(look) => self.looked_at_volumes(look).await?,
+            Report::VolumeCalled { ticket, id, call, outcome } => {
+                self.volume_called(ticket, &id, &call, outcome).await?
             }
             Report::Acted { step, ticket, ids, outcome } => {
                 self.acted(step, ticket, &ids, outcome).await?

@@ -75,7 +75,7 @@ impl Executor {
         let situation = &mut self.situation;
         for (nonce, flight) in &mut situation.flights {
             if flight.in_doubt && flight.replays(now) && !flight.job.is_running() {
-                flight.wanted = snapshot.wanting(nonce).await? > 0;
+                flight.wanted = snapshot.is_wanted(nonce).await?;
             }
         }
         if !situation.firewall.deletions.is_empty() {
@@ -85,7 +85,7 @@ impl Executor {
                 firewall.deletions.remove(id);
             }
         }
-        if !situation.environment.destroying || !situation.is_drained() {
+        if !situation.environment.destroying || !situation.is_empty() {
             situation.last_look = LastLook::NotBegun;
         }
         if situation.census.leaving() == 0 && situation.sweep.next().is_some() {
@@ -146,10 +146,15 @@ impl Executor {
             strays.iter().for_each(|stray| self.follow_stray(stray, now));
         }
 
+        let mut after = (first, String::new());
+        while self.situation.environment.uses_volumes {
+            let volumes = snapshot.volumes_to_attend(&self.name, (after.0, &after.1)).await?;
+            let Some(last) = volumes.last() else { break };
+            after = (last.ordered, last.name.clone());
+            volumes.iter().for_each(|volume| self.follow_volume(volume, now));
+        }
         let open = snapshot.open_launches(&self.name).await?;
-        self.situation
-            .flights
-            .retain(|nonce, _| open.iter().any(|one| one.request.nonce == *nonce));
+        self.situation.flights.retain(|nonce, _| open.iter().any(|one| one.nonce() == nonce));
         for launch in &open {
             self.follow_launch(launch, true);
         }
@@ -158,6 +163,9 @@ impl Executor {
     }
 
     fn follow_machine(&mut self, machine: &Machine, now: Instant) {
+        if machine.phase == Phase::Emptying {
+            self.situation.emptying.join(machine.id, now);
+        }
         // A dead machine's instance is followed through its stray.
         let Some(instance) = machine.instance.as_ref().filter(|_| machine.phase != Phase::Dead)
         else {
@@ -189,6 +197,7 @@ impl Executor {
         after.machines.values().for_each(|machine| self.follow_machine(machine, now));
         after.strays.values().for_each(|stray| self.follow_stray(stray, now));
 
+        after.volumes.values().for_each(|volume| self.follow_volume(volume, now));
         let held: HashSet<_> = instance_ids(&after).collect();
         let situation = &mut self.situation;
         let mut freed = false;
@@ -212,6 +221,10 @@ impl Executor {
         if freed || ended(&after) > ended(&before) {
             situation.hindrances.freed();
             situation.sweep.request(now + SWEEP_TOGETHER);
+        }
+        if after.volumes.len() < before.volumes.len() {
+            // There may be quota again.
+            situation.volumes.creating.hasten(now);
         }
         for (nonce, launch) in &after.launches {
             if !launch.open {

@@ -125,7 +125,7 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
 
 fn is_unused(situation: &Situation, wanted: &BTreeMap<&str, &Ports>, group: &Group) -> bool {
     let chosen = situation.firewall.ids.chosen.get(&group.name) == Some(&group.id);
-    let launching = situation.flights.values().any(|one| one.request.groups.contains(&group.id));
+    let launching = situation.batches().any(|(_, one)| one.request.groups.contains(&group.id));
     !(launching || (chosen && wanted.contains_key(group.name.as_str())))
 }
 

@@ -22,7 +22,7 @@ struct Budget {
 }
 
 pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
-    let expected: u64 = situation.flights.values().map(|flight| flight.outstanding).sum();
+    let expected: u64 = situation.batches().map(|(flight, _)| flight.outstanding).sum();
     let most = situation.configured.config.max_machines;
     let mut budget = Budget {
         starts: MAX_STARTS.saturating_sub(situation.starts_in_flight),
@@ -39,6 +39,7 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
             plan.waits.insert(want.demand.spec.clone(), wait);
         }
     }
+    super::volumes::create(situation, plan, budget.starts);
 }
 
 fn settle_flights(situation: &Situation, plan: &mut Plan, budget: &mut Budget) {
@@ -78,7 +79,7 @@ fn place(
     let setback = situation.hindrances.setbacks.get(spec);
     if let Some(setback) = setback {
         let probing =
-            situation.flights.values().any(|one| one.spec == *spec && one.job.is_running());
+            situation.batches().any(|(flight, one)| one.spec == *spec && flight.job.is_running());
         match &setback.wait {
             Some(wait) if probing || setback.is_waiting(plan.now) => return Err(wait.clone()),
             None if probing => return Ok(()),

@@ -7,13 +7,16 @@ mod placement;
 mod pool;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use std::collections::BTreeMap;
 
 use hostler_model::catalog::InstanceType;
 use hostler_model::environment::Brake;
 use hostler_model::machine::Phase;
+use hostler_model::manifest::Object;
 use hostler_model::ports::Rule;
+use hostler_model::volume::VolumeCall;
 use tokio::time::Instant;
 
 pub use firewall::{is_in_sync, wanted_groups};
@@ -40,7 +43,7 @@ pub enum Action {
     Replay {
         nonce: String,
     },
-    /// Look for a launch's instances by nonce. After the `last` look it closes.
+    /// Look for what came of a launch, by nonce. After the `last` look it closes.
     Search {
         nonce: String,
         last: bool,
@@ -65,6 +68,26 @@ pub enum Action {
     AssignAddress {
         id: String,
     },
+    SetOptions {
+        id: String,
+        options: Object,
+    },
+    /// For this many of the machines that have been emptying the longest.
+    StopWaitingToEmpty(usize),
+    /// The first pending ones. `zone` is for any that has none.
+    CreateVolumes {
+        most: usize,
+        zone: String,
+    },
+    CallVolume {
+        id: String,
+        call: VolumeCall,
+    },
+    LookAtVolumes {
+        ids: Vec<String>,
+        verify: bool,
+    },
+    AuditVolumes,
     ListGroups,
     EnsureGroup {
         name: String,
@@ -147,14 +170,17 @@ pub fn plan(situation: &Situation, now: Instant) -> Plan {
         pools(situation, &mut plan);
     }
     if !situation.verified {
-        // An empty environment that cannot be reached leaves nothing to wait for.
-        let hopeless = situation.identify.wait().is_some() && situation.is_drained();
+        // An environment that cannot be reached, and has nothing there, leaves nothing to wait for.
+        let Situation { census, flights, .. } = situation;
+        let held = census.count(|slot| slot.phase != Phase::Refused) + census.leaving();
+        let hopeless = situation.identify.wait().is_some() && held == 0 && flights.is_empty();
         plan.busy = !hopeless || situation.environment.destroying;
         return plan;
     }
     plan.run_if_due(&situation.load_catalog, Action::LoadCatalog);
     plan.busy |= situation.catalog.is_none() && situation.load_catalog.wait().is_none();
     instances::plan(situation, &mut plan);
+    volumes::plan(situation, &mut plan);
     firewall::plan(situation, &mut plan);
     launches::plan(situation, &mut plan);
     housekeeping(situation, &mut plan);
@@ -200,7 +226,7 @@ fn pools(situation: &Situation, plan: &mut Plan) {
 
 fn housekeeping(situation: &Situation, plan: &mut Plan) {
     let Situation { environment, audit, sweep, .. } = situation;
-    let ending = environment.destroying && situation.is_drained();
+    let ending = environment.destroying && situation.is_empty();
     let wants_last_look = ending && situation.last_look == LastLook::NotBegun;
     // An audit checks each instance's groups, so it lets the first list of them come in.
     let firewall = &situation.firewall;

@@ -7,7 +7,7 @@ use hostler_model::census::Slot;
 use hostler_model::config::{EnvironmentConfig, FirewallMode};
 use hostler_model::deployment::Configured;
 use hostler_model::environment::Environment;
-use hostler_model::launch::{Launch, LaunchRequest};
+use hostler_model::launch::{Batch, Content, Launch, LaunchRequest};
 use hostler_model::manifest::{Manifest, Schema};
 use hostler_model::provider::{CloudError, ErrorKind};
 use hostler_model::spec::Demand;
@@ -44,8 +44,7 @@ fn idle(max_machines: u64, now: Instant) -> Situation {
     };
     let config =
         EnvironmentConfig { firewall: FirewallMode::None, max_machines, ..Default::default() };
-    let configured =
-        Configured { name: "e".into(), config, manifest, component: String::new(), check_in: None };
+    let configured = Configured::new("e", config, manifest, String::new());
     let mut situation =
         Situation::new(Arc::new(configured), Environment::new("e", "test", "m".into()), now);
     (situation.identify, situation.audit) = Default::default();
@@ -110,7 +109,14 @@ fn launches(plan: &Plan) -> Vec<&Placement> {
 
 fn in_doubt(situation: &mut Situation, replayable: bool, now: Instant) -> &mut Flight {
     let request = LaunchRequest { nonce: "n".into(), count: 1, ..Default::default() };
-    let launch = Launch::new(request, "s".into(), hardware(), jiff::Timestamp::UNIX_EPOCH);
+    let batch = Batch {
+        request,
+        spec: "s".into(),
+        hardware: hardware(),
+        check_in: None,
+        may_fall_back: false,
+    };
+    let launch = Launch::new(Content::Instances(Box::new(batch)), jiff::Timestamp::UNIX_EPOCH);
     situation.flights.entry("n".into()).or_insert(Flight::new(
         &launch,
         true,

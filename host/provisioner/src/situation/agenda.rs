@@ -1,4 +1,4 @@
-//! The instances that calls are still to be made about, each with its next step and when.
+//! The instances, or the volumes, that calls are still to be made about, each with its next step and when.
 //!
 //! Every task goes round the same cycle: act, look at the result, and act again if need be.
 
@@ -6,9 +6,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hostler_model::machine::{Chore, Machine};
-use hostler_model::provider::InstanceState;
+use hostler_model::machine::{Chore, Machine, Phase};
+use hostler_model::manifest::Object;
 use hostler_model::stray::{Fate, Stray};
+use hostler_model::volume::VolumeCall;
 use tokio::time::Instant;
 
 use super::LOOKS_TO_BELIEVE;
@@ -26,13 +27,18 @@ pub enum Goal {
         named: Vec<String>,
         present: Vec<String>,
     },
+    SetOptions(Object),
+    Volume(VolumeCall),
 }
 
 impl Goal {
     pub fn of_machine(machine: &Machine) -> Option<Self> {
-        let instance = machine.instance.as_ref().filter(|_| machine.needs_attention())?;
+        let instance = machine.instance.as_ref()?;
         Some(match machine.chore() {
-            None => Self::Watch,
+            None => {
+                matches!(machine.phase, Phase::Starting | Phase::Missing).then_some(Self::Watch)?
+            }
+            Some(Chore::SetOptions) => Self::SetOptions(machine.wanted_options()?.clone()),
             Some(Chore::AssignAddress) => Self::AssignAddress,
             Some(Chore::Regroup) => {
                 Self::Regroup { named: machine.groups(), present: instance.groups.clone() }
@@ -53,7 +59,9 @@ impl Goal {
             Self::Watch | Self::Check => Step::Look,
             Self::Stop => Step::Stop,
             Self::Release => Step::Release,
-            Self::AssignAddress | Self::Regroup { .. } => Step::Tend,
+            Self::AssignAddress | Self::Regroup { .. } | Self::SetOptions(_) | Self::Volume(_) => {
+                Step::Tend
+            }
         }
     }
 }
@@ -76,6 +84,8 @@ pub struct Task {
     act_batch: usize,
     /// The same for look-ups, until one works.
     look_batch: usize,
+    /// When it got this goal.
+    pub since: Instant,
     /// Times round the cycle.
     pub rounds: u32,
     /// Since when, and in how many good look-ups.
@@ -138,6 +148,10 @@ impl Agenda {
         self.tasks.get(id).map(|task| &task.goal)
     }
 
+    pub fn task(&self, id: &str) -> Option<&Task> {
+        self.tasks.get(id)
+    }
+
     fn take(&mut self, id: &str) -> Option<(Arc<str>, Task)> {
         let (id, task) = self.tasks.remove_entry(id)?;
         self.checks -= usize::from(task.goal == Goal::Check);
@@ -181,6 +195,7 @@ impl Agenda {
                 listed,
                 act_batch: usize::MAX,
                 look_batch: usize::MAX,
+                since: now,
                 rounds: 0,
                 absent,
                 place,
@@ -263,18 +278,17 @@ impl Agenda {
         Some(*looks >= LOOKS_TO_BELIEVE && began >= *since + patience)
     }
 
-    /// `state` is None where the instance was absent, or the look-up failed.
+    /// `act_again` is false where it was absent or is changing by itself, or the look-up failed.
     pub fn looked(
         &mut self,
         id: &str,
         ticket: u64,
-        state: Option<InstanceState>,
+        act_again: bool,
         patience: Duration,
         now: Instant,
     ) {
         self.after(id, ticket, |task| {
-            let present = state.is_some_and(|state| state != InstanceState::Terminating);
-            let step = if present { task.goal.act() } else { Step::Look };
+            let step = if act_again { task.goal.act() } else { Step::Look };
             // The first act comes at once, where the task began with a look.
             let first_act = step != Step::Look && task.rounds == 0;
             let mut due = if first_act { now } else { now + task.pause() };

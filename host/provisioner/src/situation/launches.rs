@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hostler_model::launch::{Launch, LaunchRequest};
+use hostler_model::launch::{Content, Launch, LaunchRequest};
 use hostler_model::provider::{CloudError, ErrorKind};
 use tokio::time::Instant;
 
@@ -15,16 +15,14 @@ const SETBACK_LASTS: Duration = Duration::from_secs(600);
 
 /// An open launch.
 pub struct Flight {
-    pub request: Arc<LaunchRequest>,
-    pub spec: String,
+    pub content: Arc<Content>,
     pub outstanding: u64,
-    pub may_fall_back: bool,
     pub job: Job,
-    /// A call may have started instances that we have not heard of.
+    /// A call may have created something that we have not heard of.
     pub in_doubt: bool,
     /// None where the cloud is not idempotent, or a replay would tell nothing new.
     pub replay_until: Option<Instant>,
-    /// A machine still wants an instance of it.
+    /// A machine or a volume still wants what it creates.
     pub wanted: bool,
     /// When the last call that may have acted ended.
     pub quiet_since: Instant,
@@ -44,10 +42,8 @@ impl Flight {
         now: Instant,
     ) -> Self {
         Self {
-            request: Arc::new(launch.request.clone()),
-            spec: launch.spec.clone(),
+            content: Arc::new(launch.content.clone()),
             outstanding: launch.outstanding(),
-            may_fall_back: launch.may_fall_back,
             job: Job::due(now),
             in_doubt,
             replay_until: replay_for.map(|left| now + left),

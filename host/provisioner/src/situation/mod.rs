@@ -6,6 +6,7 @@ mod firewall;
 mod job;
 mod launches;
 mod pools;
+mod volumes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +16,8 @@ use hostler_model::catalog::{Catalog, InstanceType};
 use hostler_model::census::Census;
 use hostler_model::deployment::Configured;
 use hostler_model::environment::{Brake, Environment};
+use hostler_model::ids::MachineId;
+use hostler_model::launch::Batch;
 use hostler_model::ports::Ports;
 use hostler_model::spec::{Demand, Spec};
 use hostler_model::stray::Fate;
@@ -25,6 +28,7 @@ pub use firewall::{Deletion, Firewall};
 pub use job::{Job, Wait, backoff};
 pub use launches::{Flight, Hindrances};
 pub use pools::{EarlyDeaths, Permits, PoolWatch, Pools};
+pub use volumes::{Line, Volumes};
 
 /// How many good look-ups, at the least, make an absence count.
 pub const LOOKS_TO_BELIEVE: u32 = 3;
@@ -62,6 +66,9 @@ pub struct Situation {
     pub look_failure: Option<String>,
     pub firewall: Firewall,
     pub pools: Pools,
+    pub volumes: Volumes,
+    /// Removed machines that wait for what is on them. One may have gone since it joined.
+    pub emptying: Line<MachineId>,
     /// Overdue machines go a few at a time, and the next not before this.
     pub expiry_rests: Option<Instant>,
 }
@@ -104,6 +111,8 @@ impl Situation {
             expiry: None,
             expiry_rests: None,
             pools: Pools::default(),
+            volumes: Volumes::default(),
+            emptying: Line::default(),
             verified: false,
             identify: Job::due(now),
             catalog: None,
@@ -133,7 +142,17 @@ impl Situation {
 
     /// No machine, launch or unwanted instance is left.
     pub fn is_drained(&self) -> bool {
-        self.census.total() + self.census.leaving() == 0 && self.flights.is_empty()
+        self.census.total() + self.census.leaving() == 0 && self.batches().next().is_none()
+    }
+
+    /// Nor is a volume.
+    pub fn is_empty(&self) -> bool {
+        self.is_drained() && self.census.own_volumes() == 0 && self.flights.is_empty()
+    }
+
+    /// The open launches of instances.
+    pub fn batches(&self) -> impl Iterator<Item = (&Flight, &Batch)> {
+        self.flights.values().filter_map(|flight| Some((flight, flight.content.batch()?)))
     }
 
     /// Forgets every reason to wait, since a person has changed something.
@@ -143,6 +162,7 @@ impl Situation {
         self.firewall.try_again(now);
         self.agenda.hasten(now);
         self.pools.end_backoffs(now);
+        self.volumes.try_again(now);
         for job in [&mut self.identify, &mut self.load_catalog, &mut self.audit, &mut self.sweep] {
             job.hasten(now);
         }
