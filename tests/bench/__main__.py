@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import ec2
+from . import ec2, sandbox
 from .hostler import Cost, serving
 
 Costs = dict[str, Cost]
 DUMMY = 'provider = "dummy"\nmax-machines = 1000000'
-PARTS = ("floor", "tofu", "scale", "pools")
+PARTS = ("floor", "tofu", "scale", "pools", "sandbox")
 
 
 def median(runs: int, measure: Callable[[], Costs]) -> Costs:
@@ -111,6 +111,8 @@ def main() -> None:
         scale(binary, arguments.runs)
     if "pools" in parts:
         pools(binary, arguments.runs)
+    if "sandbox" in parts:
+        sandbox.run(binary)
 
 
 if __name__ == "__main__":

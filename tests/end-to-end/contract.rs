@@ -1,7 +1,7 @@
 //! The host's loop does the same on every bundled provider. `provider_check.rs` tries the
 //! providers by themselves.
 
-use crate::support::{Ec2Lab, Host, Project, text};
+use crate::support::{Ec2Lab, Host, LxdLab, Project, text};
 
 /// Through a crash, a removal, a change of size and the environment's end.
 fn keeps_what_is_asked_for(host: &mut Host) {
@@ -44,4 +44,12 @@ fn the_loop_runs_on_openstack() {
     let project = Project::new();
     keeps_what_is_asked_for(&mut project.host(""));
     project.assert_empty();
+}
+
+#[test]
+#[ignore = "needs root, for the LXD lab"]
+fn the_loop_runs_on_lxd() {
+    let lab = LxdLab::up();
+    keeps_what_is_asked_for(&mut lab.host(""));
+    assert_eq!(lab.instances().len(), 0);
 }

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Cloud, Ec2Lab, Host, Project, assert_has, eventually, items, output, refuse, text,
+    Cloud, Ec2Lab, Host, LxdLab, Project, assert_has, eventually, items, output, refuse, text,
 };
 
 /// The scripted cloud shows every change at once, so this only bounds the wait for what never comes.
@@ -46,7 +46,7 @@ fn the_dummy_passes() {
     ));
     // It makes no HTTP request, so it has no reply to lose.
     assert_passes(&check(&host, "-e demo"), &["lost-list", "lost-start", "lost-volume"]);
-    let paged = check(&host, "-e demo --only instances --instances 1100");
+    let paged = check(&Host::new(), "dummy --only instances --instances 1100");
     assert_eq!(
         (&paged["ok"], detail(&paged, "list-every-page")),
         (&json!(true), "all, on 2 pages".into())
@@ -71,6 +71,20 @@ fn openstack_passes() {
     assert_passes(&check(&host, "-e lab"), &["repeated-start", "set-options"]);
     eventually("the released server went", || project.servers().is_empty());
     project.assert_empty();
+}
+
+#[test]
+#[ignore = "needs root, for the LXD lab"]
+fn lxd_passes() {
+    let lab = LxdLab::up();
+    lab.run("lxc profile create extra");
+    let host = lab.unstarted_host();
+    host.configure(&lab.environment(""));
+    let report = check(&host, r#"-e lxd --live-options {"profiles":["default","extra"]}"#);
+    assert_passes(&report, &[&PORTS[..], &["public-address"]].concat());
+    // It stops nothing without the mark, and yet the released instance is gone.
+    assert_eq!(report["unconfirmed"], Value::Null);
+    assert_eq!((lab.instances(), lab.volumes()), Default::default());
 }
 
 /// It pages, knows one image, and gives public addresses.
@@ -144,6 +158,8 @@ fn bad_input_is_refused_before_any_call() {
     let cloud = Cloud::new();
     let host = cloud.unstarted_host("");
     for (arguments, cause) in [
+        ("probe", "calls a cloud, so name an environment with -e"),
+        ("", "--environment"),
         ("-e acne", "did you mean `acme`?"),
         ("prob -e acme", "did you mean `probe`?"),
         ("dummy -e acme", "this provider calls no endpoint `api`"),

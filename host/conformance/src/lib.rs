@@ -5,7 +5,7 @@
 //! removes only what a creation returned or what carries one of its own nonces.
 
 mod cleanup;
-mod loss;
+mod faults;
 mod made;
 mod parts;
 mod patience;
@@ -26,7 +26,7 @@ use strum::IntoEnumIterator;
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
-pub use loss::Loss;
+pub use faults::Faults;
 pub use report::{Finding, Leftover, Plan, Report, Verdict};
 pub use rule::{Part, Rule};
 
@@ -46,9 +46,9 @@ pub struct Subject {
     pub manifest: Manifest,
     pub config: EnvironmentConfig,
     pub mark: String,
-    /// Under `mark`. Each of its requests asks `loss` whether the reply is to be lost.
+    /// Under `mark`. Its HTTP passes through `faults`.
     pub provider: Arc<dyn Provider>,
-    pub loss: Arc<Loss>,
+    pub faults: Arc<Faults>,
     /// Under the other mark, with state of its own. It only reads.
     pub neighbour: Arc<dyn Provider>,
 }
@@ -75,8 +75,8 @@ pub struct Suite {
     /// A running instance that the parts share.
     shared: RefCell<Option<String>>,
     holdings: RefCell<Holdings>,
-    /// Held during a call that creates, which an interruption lets finish.
-    creating: Mutex<()>,
+    /// Held during a step that would leave things in doubt if it were cut off.
+    uninterrupted: Mutex<()>,
     interrupted: Cell<bool>,
     findings: RefCell<Vec<Finding>>,
     on_finding: Box<dyn Fn(&Finding)>,
@@ -99,7 +99,7 @@ impl Suite {
             closed_group: OnceCell::new(),
             shared: RefCell::default(),
             holdings: RefCell::default(),
-            creating: Mutex::default(),
+            uninterrupted: Mutex::default(),
             interrupted: Cell::new(false),
             findings: RefCell::default(),
             on_finding: Box::new(on_finding),
@@ -118,14 +118,14 @@ impl Suite {
         let interrupted = async {
             interruption.await;
             self.interrupted.set(true);
-            self.creating.lock().await
+            self.uninterrupted.lock().await
         };
         let why = tokio::select! {
             () = self.run_parts() => "an earlier rule is broken",
             _ = interrupted => "the check was interrupted",
         };
         Part::iter().filter(|part| *part != Part::Cleanup).for_each(|part| self.skip(part, why));
-        self.subject.loss.disarm();
+        self.subject.faults.disarm();
         if self.plan().is_some() {
             self.clean_up().await;
         }
@@ -206,7 +206,7 @@ impl Suite {
         let sharers = [Part::LostReplies, Part::Ports, Part::Options, Part::Volumes];
         let shared = u32::from(sharers.into_iter().any(|part| runs(part) > 0));
         let instances = (runs(Part::Instances) * self.choices.instances).max(shared)
-            + runs(Part::LostReplies) * loss::MOST_LOSSES
+            + runs(Part::LostReplies) * faults::MOST_LOSSES
             + runs(Part::Addresses)
             + runs(Part::Release);
         (instances > 0).then(|| Plan {
@@ -216,7 +216,7 @@ impl Suite {
             image: template.image.clone(),
             groups: u32::from(self.manages_ports()) + runs(Part::Ports),
             public_addresses: runs(Part::Addresses),
-            volumes: runs(Part::Volumes) * (1 + loss::MOST_LOSSES),
+            volumes: runs(Part::Volumes) * (1 + faults::MOST_LOSSES),
             volume_mib: made::VOLUME_MIB,
             releases: runs(Part::Release) > 0,
         })

@@ -155,7 +155,7 @@ impl Suite {
         &self,
         request: &LaunchRequest,
     ) -> CloudResult<(Vec<T>, bool)> {
-        let _creating = self.creating.lock().await;
+        let _uninterrupted = self.uninterrupted.lock().await;
         let doubt = (T::KIND, request.nonce.clone());
         self.holdings.borrow_mut().nonces.insert(request.nonce.clone());
         let is_first_doubt = self.holdings.borrow_mut().in_doubt.insert(doubt.clone());

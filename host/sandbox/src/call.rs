@@ -1,6 +1,7 @@
 //! The world that one call sees.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use hostler_model::state::State;
 use hostler_model::text::plain;
@@ -10,6 +11,7 @@ use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
+use crate::budget::LogQuota;
 use crate::http::Gate;
 use crate::limits::{self, Allowance};
 
@@ -18,6 +20,7 @@ pub struct Call {
     pub state: Option<Arc<dyn State>>,
     pub gate: Gate,
     output: MemoryOutputPipe,
+    log: Arc<LogQuota>,
     allowance: Allowance,
     table: ResourceTable,
     wasi: WasiCtx,
@@ -25,7 +28,12 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn store(engine: &Engine, gate: Gate, state: Option<Arc<dyn State>>) -> Store<Self> {
+    pub fn store(
+        engine: &Engine,
+        gate: Gate,
+        state: Option<Arc<dyn State>>,
+        log: Arc<LogQuota>,
+    ) -> Store<Self> {
         let output = MemoryOutputPipe::new(limits::LOG_BYTES);
         let wasi = WasiCtx::builder()
             .stdout(output.clone())
@@ -41,6 +49,7 @@ impl Call {
             state,
             gate,
             output,
+            log,
             allowance: Allowance::default(),
             table,
             wasi,
@@ -67,10 +76,14 @@ impl Drop for Call {
     /// Here, so that a call that traps or is cut off leaves its last words too.
     fn drop(&mut self) {
         let output = self.output.contents();
-        for line in
-            String::from_utf8_lossy(&output).lines().filter(|line| !line.is_empty()).take(200)
-        {
-            tracing::info!(target: "hostler::provider", environment = %self.gate.environment(), "{}", plain(line, 2000));
+        let (output, environment) = (String::from_utf8_lossy(&output), self.gate.environment());
+        let lines = output.lines().filter(|line| !line.is_empty()).take(limits::LOG_LINES);
+        let (allowed, has_run_out) = self.log.take(lines.clone().count(), Instant::now());
+        for line in lines.take(allowed) {
+            tracing::info!(target: "hostler::provider", %environment, "{}", plain(line, 2000));
+        }
+        if has_run_out {
+            tracing::warn!(target: "hostler::provider", %environment, "it prints too much, and is not logged for up to a minute");
         }
     }
 }

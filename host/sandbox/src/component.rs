@@ -10,7 +10,7 @@ use wasmtime::component::{InstancePre, Linker};
 
 use crate::call::Call;
 use crate::exports::Exports;
-use crate::http::LosesReply;
+use crate::http::Interference;
 use crate::provider::{Binding, Sandboxed};
 use crate::{convert, limits};
 
@@ -74,11 +74,11 @@ impl Component {
 
     /// The component as the provider of one environment.
     pub fn bind(&self, binding: Binding) -> Arc<dyn Provider> {
-        Arc::new(Sandboxed { component: self.0.clone(), binding, loses_reply: None })
+        Arc::new(Sandboxed::new(self.0.clone(), binding, None))
     }
 
-    /// The same, with some replies lost on their way back, to test how the provider takes that.
-    pub fn bind_lossy(&self, binding: Binding, loses_reply: LosesReply) -> Arc<dyn Provider> {
-        Arc::new(Sandboxed { component: self.0.clone(), binding, loses_reply: Some(loses_reply) })
+    /// The same, with faults in its HTTP.
+    pub fn bind_with(&self, binding: Binding, faults: Arc<dyn Interference>) -> Arc<dyn Provider> {
+        Arc::new(Sandboxed::new(self.0.clone(), binding, Some(faults)))
     }
 }

@@ -25,7 +25,8 @@ pub struct Description {
 impl Exports {
     /// Loading an interface checks its types, so a mismatch is found now and not in use.
     pub async fn bind(pre: &InstancePre<Call>) -> wasmtime::Result<(Self, Description)> {
-        let mut store = Call::store(pre.engine(), Gate::new("", None, None), None);
+        let mut store =
+            Call::store(pre.engine(), Gate::new("", None, None), None, Default::default());
         let instance = pre.instantiate_async(&mut store).await?;
         let mut interfaces = Vec::new();
         macro_rules! optional {

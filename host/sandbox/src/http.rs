@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use async_trait::async_trait;
 use hostler_egress::{Egress, Error as Refusal, MAX_REQUEST_BYTES};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
@@ -12,8 +13,14 @@ use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 use crate::limits;
 use crate::trace::Trace;
 
-/// Asked once for each reply, with its request's method.
-pub type LosesReply = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+/// Puts faults into a provider's HTTP, to test how it takes them.
+#[async_trait]
+pub trait Interference: Send + Sync {
+    /// The request is sent once this returns.
+    async fn before_request(&self, method: &str);
+    /// Asked once for each reply, with its request's method.
+    fn loses_reply(&self, method: &str) -> bool;
+}
 
 type Done = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
@@ -24,7 +31,7 @@ pub struct Gate {
 
 struct Shared {
     environment: String,
-    loses_reply: Option<LosesReply>,
+    interference: Option<Arc<dyn Interference>>,
     egress: Option<Arc<Egress>>,
     turns: Semaphore,
     reply_bytes: AtomicUsize,
@@ -35,11 +42,11 @@ impl Gate {
     pub fn new(
         environment: &str,
         egress: Option<Arc<Egress>>,
-        loses_reply: Option<LosesReply>,
+        interference: Option<Arc<dyn Interference>>,
     ) -> Self {
         let shared = Shared {
             environment: environment.into(),
-            loses_reply,
+            interference,
             egress,
             turns: Semaphore::new(limits::CONCURRENT_REQUESTS),
             reply_bytes: AtomicUsize::new(0),
@@ -77,9 +84,13 @@ impl Shared {
         let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
         let body = body.map_err(|_| denied("the request's body is unfinished or too large"))?;
         let (method, request) = (head.method.clone(), Request::from_parts(head, body.to_bytes()));
+        if let Some(interference) = &self.interference {
+            interference.before_request(method.as_str()).await;
+        }
         let trace = Trace::begin(&self.environment, &request);
         let mut outcome = egress.send(request).await;
-        if outcome.is_ok() && self.loses_reply.as_ref().is_some_and(|loses| loses(method.as_str()))
+        if outcome.is_ok()
+            && self.interference.as_ref().is_some_and(|one| one.loses_reply(method.as_str()))
         {
             outcome = Err(Refusal::Lost("the reply was dropped on purpose".into()));
         }

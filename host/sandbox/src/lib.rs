@@ -2,6 +2,7 @@
 //! or variables, and with HTTP only through the environment's [`hostler_egress::Egress`].
 
 mod bindings;
+mod budget;
 mod call;
 mod component;
 mod convert;
@@ -20,7 +21,7 @@ use wasmtime::component::{HasSelf, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
 pub use component::Component;
-pub use http::LosesReply;
+pub use http::Interference;
 pub use limits::MAX_COMPONENT_BYTES;
 pub use provider::Binding;
 pub use trace::HTTP_LOG;

@@ -15,6 +15,12 @@ pub const HANDLES: usize = 512;
 /// Bytes that the host copies out of the guest for one host call or result.
 pub const HOST_CALL_FUEL: usize = 32 << 20;
 pub const LOG_BYTES: usize = 64 << 10;
+pub const LOG_LINES: usize = 200;
+/// Over all of an environment's calls.
+pub const LOG_LINES_IN_PERIOD: usize = 1000;
+pub const LOG_PERIOD: Duration = Duration::from_secs(60);
+/// Over all pages of a catalog, or of a list by id or nonce.
+pub const GATHERED_BYTES: usize = 32 << 20;
 pub const REQUESTS: u32 = 5000;
 /// Bytes of replies over the whole call. The host holds them until the guest reads them.
 pub const REPLY_BYTES: usize = 256 << 20;

@@ -1,5 +1,6 @@
 //! The provider traits, each call on a fresh instance.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,10 +19,11 @@ use hostler_model::text::plain;
 use wasmtime::Store;
 
 use crate::bindings::types;
+use crate::budget::{Gathered, LogQuota};
 use crate::call::Call;
 use crate::component::Loaded;
 use crate::convert;
-use crate::http::{Gate, LosesReply};
+use crate::http::{Gate, Interference};
 
 /// What ties a component to one environment.
 pub struct Binding {
@@ -33,9 +35,11 @@ pub struct Binding {
 }
 
 pub struct Sandboxed {
-    pub component: Arc<Loaded>,
-    pub binding: Binding,
-    pub loses_reply: Option<LosesReply>,
+    component: Arc<Loaded>,
+    binding: Binding,
+    interference: Option<Arc<dyn Interference>>,
+    gathered: Gathered,
+    log: Arc<LogQuota>,
 }
 
 /// Calls one function of an interface on a fresh instance, with the environment before its other
@@ -64,6 +68,30 @@ fn exported<T>(indices: &Option<T>) -> CloudResult<&T> {
 }
 
 impl Sandboxed {
+    pub fn new(
+        component: Arc<Loaded>,
+        binding: Binding,
+        interference: Option<Arc<dyn Interference>>,
+    ) -> Self {
+        Self {
+            component,
+            binding,
+            interference,
+            gathered: Gathered::default(),
+            log: Arc::default(),
+        }
+    }
+
+    /// The host takes a list of everything page by page, and gathers any other.
+    fn gather<T: Debug>(
+        &self,
+        filter: &Filter,
+        token: Option<&str>,
+        page: Page<T>,
+    ) -> CloudResult<Page<T>> {
+        if *filter == Filter::All { Ok(page) } else { self.gathered.add(token, page) }
+    }
+
     /// `cause` is why the call's last request failed, if it did.
     async fn conclude<T>(
         &self,
@@ -106,8 +134,8 @@ impl Sandboxed {
             account: account.into_iter().collect(),
         };
         let engine = self.component.pre.engine();
-        let gate = Gate::new(name, Some(egress.clone()), self.loses_reply.clone());
-        Ok((Call::store(engine, gate, Some(state.clone())), environment))
+        let gate = Gate::new(name, Some(egress.clone()), self.interference.clone());
+        Ok((Call::store(engine, gate, Some(state.clone()), self.log.clone()), environment))
     }
 }
 
@@ -118,7 +146,8 @@ impl Provider for Sandboxed {
     }
 
     async fn catalog(&self, page: Option<&str>) -> CloudResult<Page<CatalogPage>> {
-        convert::catalog(call!(self, self.component.exports.compute, call_catalog(page))?)
+        let listed = call!(self, self.component.exports.compute, call_catalog(page))?;
+        self.gathered.add(page, convert::catalog(listed)?)
     }
 
     async fn find_image(&self, image: &str, arch: &str) -> CloudResult<String> {
@@ -143,10 +172,9 @@ impl Provider for Sandboxed {
 
     async fn list(&self, filter: &Filter, page: Option<&str>) -> CloudResult<Page<Vec<Instance>>> {
         let asked = convert::filter(filter);
-        convert::page(
-            call!(self, self.component.exports.compute, call_list_instances(&asked, page))?,
-            filter,
-        )
+        let listed =
+            call!(self, self.component.exports.compute, call_list_instances(&asked, page))?;
+        self.gather(filter, page, convert::page(listed, filter)?)
     }
 
     async fn release(&self, ids: &[String]) -> CloudResult<Vec<Failure>> {
@@ -246,7 +274,8 @@ impl Storage for Sandboxed {
     ) -> CloudResult<Page<Vec<CloudVolume>>> {
         let (storage, asked) =
             (exported(&self.component.exports.storage)?, convert::filter(filter));
-        convert::volumes::page(call!(self, storage, call_list_volumes(&asked, page))?, filter)
+        let listed = call!(self, storage, call_list_volumes(&asked, page))?;
+        self.gather(filter, page, convert::volumes::page(listed, filter)?)
     }
 
     async fn attach_volume(

@@ -44,6 +44,8 @@ pub struct Probe {
     url: String,
     mark: String,
     settings: Settings,
+    /// Kept, so that `confess` gives it away.
+    _account: std::collections::BTreeMap<String, String>,
 }
 
 fn text(value: &Value) -> String {
@@ -130,7 +132,7 @@ impl Probe {
         }
         let reply: Value = response.json()?;
         match reply["mischief"].as_str() {
-            Some(what) => Err(mischief::commit(what, &reply)),
+            Some(what) => Err(mischief::commit(self, what, &reply)),
             None => Ok(reply),
         }
     }
@@ -154,14 +156,15 @@ impl Provider for Probe {
 
     fn new(environment: Environment<Settings>) -> Result<Self> {
         let url = environment.endpoint("api")?.into();
-        Ok(Self { url, mark: environment.id, settings: environment.settings })
+        let Environment { id, settings, account, .. } = environment;
+        Ok(Self { url, mark: id, settings, _account: account })
     }
 
     fn identify(&self) -> Result<String> {
         Ok(text(&self.call("identify", json!({}))?))
     }
 
-    fn catalog(&self, _page: Option<&str>) -> Result<CatalogPage> {
+    fn catalog(&self, page: Option<&str>) -> Result<CatalogPage> {
         let small = InstanceType {
             name: "small".into(),
             arch: "amd64".into(),
@@ -173,10 +176,13 @@ impl Provider for Probe {
             flexible: false,
             by_name_only: false,
         };
-        let offering =
-            |zone: &Value| Offering { zone: text(zone), instance_types: vec!["small".into()] };
-        let offerings = each(&self.call("zones", json!({}))?, offering);
-        Ok(CatalogPage { types: vec![small], offerings, next: None })
+        // A list of zones, or else a page that only leads on.
+        let reply = self.call("zones", json!({"page": page}))?;
+        let offering = |zone, name: String| Offering { zone, instance_types: vec![name] };
+        let mut offerings = each(&reply, |zone| offering(text(zone), "small".into()));
+        let padding = reply["padding"].as_u64().map(|bytes| "x".repeat(bytes as usize));
+        offerings.extend(padding.map(|name| offering("padded".into(), name)));
+        Ok(CatalogPage { types: vec![small], offerings, next: maybe(&reply["next"]) })
     }
 
     fn find_image(&self, image: &str, _arch: &str) -> Result<String> {

@@ -3,7 +3,10 @@
 use std::io::IsTerminal;
 
 use anyhow::{Context, Result};
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, fmt};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -30,14 +33,16 @@ impl Options {
         if self.trace_http {
             filter = filter.add_directive(format!("{}=trace", hostler_sandbox::HTTP_LOG).parse()?);
         }
-        let log = tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_writer(std::io::stderr)
-            .with_ansi(std::io::stderr().is_terminal());
-        match self.log_format {
-            Format::Text => log.init(),
-            Format::Json => log.json().flatten_event(true).with_span_list(false).init(),
-        }
+        // AWS's libraries write keys and session tokens into their finer lines.
+        let is_safe =
+            filter_fn(|line| !line.target().starts_with("aws") || *line.level() <= Level::INFO);
+        let log =
+            fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+        let log = match self.log_format {
+            Format::Text => log.boxed(),
+            Format::Json => log.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+        tracing_subscriber::registry().with(log).with(is_safe).with(filter).init();
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use hostler_model::launch::LaunchRequest;
 use hostler_model::provider::{CloudError, ErrorKind, Filter, Instance};
 use hostler_model::text::{count, some_of};
 
-use crate::loss::MOST_LOSSES;
+use crate::faults::MOST_LOSSES;
 use crate::made::{Ids, Made, ids};
 use crate::report::{Outcome, Trial, Unmet, describe, require};
 use crate::{Rule, Suite};
@@ -27,7 +27,9 @@ impl Suite {
             self.lists_exactly::<Instance>(&filter, &[id.clone()].into()).await?;
             for spared in 0..MOST_LOSSES {
                 let list = self.cloud.list::<Instance>(filter.clone());
-                let (outcome, true) = self.subject.loss.in_read(spared, list).await else { break };
+                let (outcome, true) = self.subject.faults.losing_in_read(spared, list).await else {
+                    break;
+                };
                 losses += 1;
                 let shows =
                     |all: Vec<Instance>| all.iter().any(|one| one.id == id && !one.is_gone());
@@ -51,7 +53,7 @@ impl Suite {
         for spared in 0..MOST_LOSSES {
             let request = self.request(1).await?;
             let (outcome, was_lost) =
-                self.subject.loss.in_write(spared, self.create::<T>(&request)).await;
+                self.subject.faults.losing_in_write(spared, self.create::<T>(&request)).await;
             if !was_lost {
                 made.extend(ids(&outcome?.0));
                 break;

@@ -4,6 +4,7 @@ mod account;
 mod instances;
 mod lost_replies;
 mod ports;
+mod release;
 mod tending;
 mod volumes;
 

@@ -29,7 +29,7 @@ impl Suite {
     }
 
     async fn ensure_group(&self, name: &str) -> CloudResult<Group> {
-        let _creating = self.creating.lock().await;
+        let _uninterrupted = self.uninterrupted.lock().await;
         let group = self.cloud.ensure_group(name).await?;
         self.holdings.borrow_mut().hold(GROUP, &group.id);
         Ok(group)
@@ -61,7 +61,7 @@ impl Suite {
     async fn ensures_one_group(&self, id: &mut String) -> Outcome {
         let ensure = async || self.ensure_group(TRIED).await;
         // Whatever it makes of the lost reply, the calls that follow must find one group.
-        _ = self.subject.loss.in_write(0, ensure()).await;
+        _ = self.subject.faults.losing_in_write(0, ensure()).await;
         let (first, second) = (self.insist(ensure).await?, self.insist(ensure).await?);
         require!(first.id == second.id, "it gave {}, and then {}", first.id, second.id);
         require!(first.openings.is_empty(), "the new group {} is not closed", first.id);

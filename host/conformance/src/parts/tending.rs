@@ -1,13 +1,9 @@
-//! The parts that do one thing to one instance: `addresses`, `options` and `release`.
-
-use std::slice::from_ref;
+//! The parts that do one thing to one instance: `addresses` and `options`.
 
 use hostler_model::launch::LaunchRequest;
 use hostler_model::manifest::Interface;
-use hostler_model::provider::{Filter, Instance, Scope};
+use hostler_model::provider::{Instance, Scope};
 
-use crate::made::Made;
-use crate::patience::seen;
 use crate::report::{Outcome, require};
 use crate::{Rule, Suite};
 
@@ -23,10 +19,6 @@ impl Suite {
 
     pub(crate) async fn options(&self) -> Option<()> {
         self.check(Rule::SetOptions, self.sets_options()).await
-    }
-
-    pub(crate) async fn release(&self) -> Option<()> {
-        self.check(Rule::Release, self.releases()).await
     }
 
     async fn gives_one_address(&self) -> Outcome {
@@ -58,31 +50,5 @@ impl Suite {
             Some(_) => "changed, and changed back".into(),
             None => "set to what they were; to try a change, give --live-options".into(),
         })
-    }
-
-    async fn releases(&self) -> Outcome {
-        let request = self.request(1).await?;
-        let id = self.start_one(&request).await?;
-        self.holdings.borrow_mut().released = Some(id.clone());
-        self.twice(async || {
-            let failures = self.cloud.release(from_ref(&id)).await?;
-            failures.into_iter().next().map_or(Ok(()), |failure| Err(failure.error))
-        })
-        .await?;
-        for filter in [Filter::All, Filter::Nonce(request.nonce), Filter::Ids(vec![id.clone()])] {
-            self.until(async || {
-                let all = self.list_whole::<Instance>(filter.clone()).await?;
-                let shown = all.iter().find(|one| one.id == id);
-                let is_ended = shown.is_some_and(|one| one.is_gone() || one.is_going());
-                require!(!is_ended, "the released {id} is listed as terminated");
-                seen(shown.is_none(), || format!("{id} is still listed"))
-            })
-            .await?;
-        }
-        let shared = self.shared.borrow().clone();
-        if let Some(shared) = shared {
-            self.until_running(&shared).await?;
-        }
-        Ok(format!("{id} is no longer listed"))
     }
 }

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard};
 
-use axum::http::Response;
 use axum::http::request::Parts;
+use axum::http::{HeaderName, Response};
 use serde_json::{Value, json};
 
 use super::{Host, Server, eventually, items, output, repository, text};
@@ -73,15 +73,18 @@ impl Cloud {
         let name = head.uri.path().trim_start_matches("/v1/");
         let reply = Response::builder();
         match name {
-            "echo" => {
-                return reply
-                    .body(format!(
-                        "{:?}",
-                        head.headers.get_all("authorization").iter().collect::<Vec<_>>()
-                    ))
-                    .unwrap();
+            "echo-all" => {
+                let mut echo = Response::new(format!("{:?}", head.headers));
+                for (name, value) in &head.headers {
+                    let name: HeaderName = format!("x-echo-{name}").parse().unwrap();
+                    echo.headers_mut().append(name, value.clone());
+                }
+                return echo;
             }
-            "echo-all" => return reply.body(format!("{:?}", head.headers)).unwrap(),
+            "confession" => {
+                world.lock().unwrap().confession = body.into();
+                return Response::default();
+            }
             "redirect" => {
                 return reply
                     .status(307)
@@ -209,10 +212,16 @@ impl Cloud {
 
     /// Has the provider misbehave while it finds an image, and gives what the host made of that.
     pub fn provoke(&self, host: &Host, order: Value) -> String {
+        self.provoke_in(host, "acme", order)
+    }
+
+    pub fn provoke_in(&self, host: &Host, environment: &str, order: Value) -> String {
         self.on("image", move |_, _| Ok(order.clone()));
-        let report = host.command("env check acme --json").output().unwrap().stdout;
+        let report =
+            host.command(&format!("env check {environment} --json")).output().unwrap().stdout;
         let report: Value = serde_json::from_slice(&report).unwrap();
-        let finding = items(&report["acme"]).iter().find(|one| one["check"] == "image").unwrap();
+        let finding =
+            items(&report[environment]).iter().find(|one| one["check"] == "image").unwrap();
         assert_eq!(finding["ok"], false, "{finding}");
         text(&finding["detail"])
     }

@@ -33,6 +33,8 @@ pub struct World {
     pub newborn_volume: Value,
     pub volumes_created: usize,
     pub volumes_deleted: Vec<String>,
+    /// The provider's memory, once it has been told to `confess`.
+    pub confession: Vec<u8>,
     /// Every call's name and arguments.
     pub calls: Vec<(String, Value)>,
     /// Calls that are carried out, and whose answers are held back until they are taken off.

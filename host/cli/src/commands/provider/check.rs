@@ -6,17 +6,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hostler_conformance::{
-    Choices, FEWEST_INSTANCES, Finding, Loss, Part, Report, Subject, Suite, Verdict, fresh_mark,
+    Choices, FEWEST_INSTANCES, Faults, Finding, Part, Report, Subject, Suite, Verdict, fresh_mark,
 };
 use hostler_egress::Egress;
-use hostler_model::config::{Config, Mistake, Source};
-use hostler_model::manifest::{Manifest, Object};
+use hostler_model::config::{Config, EnvironmentConfig, FirewallMode, Mistake, Source};
+use hostler_model::manifest::{Interface, Manifest, Object};
 use hostler_model::span::Span;
 use hostler_model::text::{count, some_of, suggest};
 use hostler_sandbox::Binding;
 use hostler_store::Store;
 
-use super::load;
+use super::load::{self, Found};
 use crate::home::{Home, read_limited};
 use crate::output;
 use crate::serve::{log, stop_signal};
@@ -29,9 +29,10 @@ pub struct Options {
     /// A provider's name, or a component's file [default: the environment's provider]
     #[arg(value_name = "NAME|FILE")]
     provider: Option<String>,
-    /// The environment whose credential, settings and defaults to use. Its machines are not touched
-    #[arg(short, long, value_name = "ENV")]
-    environment: String,
+    /// The environment whose credential, settings and defaults to use. Its machines are not touched.
+    /// A provider that calls no cloud needs none
+    #[arg(short, long, value_name = "ENV", required_unless_present = "provider")]
+    environment: Option<String>,
     /// Run only these parts. `account`, which only reads, and `cleanup` always run
     #[arg(long, value_name = "PART", value_delimiter = ',', value_parser = part())]
     only: Vec<Part>,
@@ -108,25 +109,53 @@ async fn run_to_the_end(suite: &Suite) -> Result<()> {
     }
 }
 
+type Setting = (Found, EnvironmentConfig, Egress);
+
+/// The environment's own provider, unless another is given.
+async fn in_environment(home: &Home, name: &str, provider: Option<&String>) -> Result<Setting> {
+    let file = home.config.display().to_string();
+    let bytes = read_limited(&home.config, Source::MAX_BYTES);
+    let bytes = bytes.with_context(|| format!("cannot read {file}"))?;
+    let source = Source::new(&file, bytes).map_err(anyhow::Error::msg)?;
+    let mut all = Config::parse(&source).map_err(anyhow::Error::msg)?.environments;
+    let Some(config) = all.remove(name) else {
+        bail!("no environment `{name}` in {file}; {}", suggest(name, all.keys()));
+    };
+
+    let found = load::find(home, provider.unwrap_or(&config.provider)).await?;
+    let manifest = found.loaded.component.manifest();
+    let explain = |mistake: Mistake| anyhow!(source.explain(&mistake.in_environment(name)));
+    config.check_against(manifest).map_err(explain)?;
+    let folder = home.config.parent().unwrap_or(Path::new(""));
+    let egress = Egress::new(&config, &manifest.endpoints, folder).await.map_err(explain)?;
+    Ok((found, config, egress))
+}
+
+/// With the default settings, no credential and no endpoint.
+async fn by_itself(home: &Home, provider: &str) -> Result<Setting> {
+    let found = load::find(home, provider).await?;
+    let (name, manifest) = (&found.name, found.loaded.component.manifest());
+    let advice =
+        format!("name an environment with -e; `hostler provider inspect {provider}` shows one");
+    ensure!(manifest.endpoints.is_empty(), "{name} calls a cloud, so {advice}");
+    let mut config = EnvironmentConfig::default();
+    if !manifest.exports(Interface::Firewall) {
+        config.firewall = FirewallMode::None;
+    }
+    let explain =
+        |mistake: Mistake| anyhow!("{name} needs settings ({}), so {advice}", mistake.cause);
+    config.check_against(manifest).map_err(explain)?;
+    let egress = Egress::new(&config, &[], Path::new("")).await.map_err(explain)?;
+    Ok((found, config, egress))
+}
+
 impl Options {
     async fn subject(&self, home: &Home, store: &Store) -> Result<Subject> {
-        let (file, name) = (home.config.display().to_string(), &self.environment);
-        let bytes = read_limited(&home.config, Source::MAX_BYTES);
-        let bytes = bytes.with_context(|| format!("cannot read {file}"))?;
-        let source = Source::new(&file, bytes).map_err(anyhow::Error::msg)?;
-        let mut all = Config::parse(&source).map_err(anyhow::Error::msg)?.environments;
-        let Some(config) = all.remove(name) else {
-            bail!("no environment `{name}` in {file}; {}", suggest(name, all.keys()));
+        let (found, config, egress) = match (&self.environment, &self.provider) {
+            (Some(name), provider) => in_environment(home, name, provider.as_ref()).await?,
+            (None, provider) => by_itself(home, provider.as_deref().unwrap_or_default()).await?,
         };
-
-        let found = load::find(home, self.provider.as_ref().unwrap_or(&config.provider)).await?;
-        let component = found.loaded.component;
-        let manifest = component.manifest().clone();
-        let explain = |mistake: Mistake| anyhow!(source.explain(&mistake.in_environment(name)));
-        config.check_against(&manifest).map_err(explain)?;
-        let folder = home.config.parent().unwrap_or(Path::new(""));
-        let egress = Egress::new(&config, &manifest.endpoints, folder).await.map_err(explain)?;
-
+        let component = &found.loaded.component;
         let egress = Arc::new(egress);
         let binding = async |name: &str| {
             store.admit(name, &found.name).await?;
@@ -139,10 +168,17 @@ impl Options {
             })
         };
         let (own, other) = (binding("check").await?, binding("check-neighbour").await?);
-        let (mark, loss) = (own.mark.clone(), Arc::new(Loss::default()));
-        let asked = loss.clone();
-        let provider = component.bind_lossy(own, Arc::new(move |method| asked.takes(method)));
-        Ok(Subject { manifest, config, mark, provider, loss, neighbour: component.bind(other) })
+        let (mark, faults) = (own.mark.clone(), Arc::new(Faults::default()));
+        let (provider, neighbour) =
+            (component.bind_with(own, faults.clone()), component.bind(other));
+        Ok(Subject {
+            manifest: component.manifest().clone(),
+            config,
+            mark,
+            provider,
+            faults,
+            neighbour,
+        })
     }
 
     /// `usual` are the environment's options.
