@@ -146,7 +146,7 @@ fn a_change_of_options_outlasts_failures_and_a_restart() {
     let mut host = cloud.host("");
     host.run("machine add --wait");
     cloud.on("set-options", |_, _| refuse("not-ready", "busy"));
-    host.run("machine set 0 --option colour=blue");
+    host.run("machine set 0 --option profile=blue");
     host.until_message("0", "cannot change its options: busy");
     host.crash_and_restart();
     cloud.behave("set-options");

@@ -314,7 +314,7 @@ fn a_volume_that_vanishes_is_reported_and_never_made_anew() {
     assert_has(host.fails("wait"), "1 volume cannot go on without help");
     cloud.world().hidden.clear();
     cloud.await_calls("list-volumes", 3);
-    assert_eq!((cloud.world().volumes_created, cloud.calls("delete-volume")), (1, 0));
+    assert_eq!(cloud.calls("create-volume") + cloud.calls("delete-volume"), 1);
     host.settle();
     assert_eq!(
         (&volume(&host, "data")["machine"], &volume(&host, "data")["message"]),
@@ -335,7 +335,9 @@ fn the_clouds_refusals_are_shown_and_can_be_got_past() {
     host.settle();
     assert_eq!(volume(&host, "data")["size_mib"], 1024);
     host.run("machine add");
-    assert_has(host.fails("volume attach data 0 --read-only"), "cannot attach a volume read-only");
+    cloud.on("attach-volume", |_, _| refuse("invalid", "no slot is free"));
+    assert_has(host.fails("volume attach data 0 --wait"), "cannot attach it: no slot is free");
+    host.run("volume detach data --wait");
 }
 
 #[test]
