@@ -28,9 +28,9 @@ impl Provider for Lxd {
         version: env!("CARGO_PKG_VERSION"),
         description: "LXD and Incus",
         endpoints: &["api"],
-        // The API takes one instance at a time, and the host runs calls side by side.
+        // The API takes one instance at a time. Small batches let the host run calls side by side.
         start_batch: 1,
-        id_batch: 10,
+        id_batch: 3,
         // The server has no limit, but repeats the data twice for each instance in every list.
         max_user_data_bytes: 64 << 10,
         features: &["idempotent-start", "idempotent-volumes", "read-only-volumes"],
