@@ -41,6 +41,8 @@ fn a_pool_boots_runs_its_user_data_checks_in_and_takes_ssh() {
     lab.run(&format!("{inside} hostler-agent status serving"));
     assert_has(host.machine("0"), "serving");
     lab.run(&format!("{inside} systemctl is-enabled hostler-agent"));
+    let beat = format!("{inside} systemctl show hostler-agent -p ExecMainCode -p ExecMainStatus");
+    eventually("a heartbeat went", || lab.run(&beat) == "ExecMainCode=1\nExecMainStatus=0\n");
     host.run("env destroy lxd --yes");
     host.settle();
     assert_eq!(lab.instances().len(), 0);
@@ -237,7 +239,11 @@ fn a_cluster_s_members_are_zones_and_a_project_holds_all_that_is_made() {
     lab.run(
         "lxc project create team --config features.images=false --config features.profiles=false",
     );
-    let host = lab.host("settings.project = 'team'");
+    let mut host = lab.unstarted_host();
+    let environment = lab.environment("settings.project = 'team'");
+    host.configure(&environment.replace("server.crt", "cluster.crt"));
+    host.start();
+    host.until_state("ready");
     host.run("machine add --wait");
     host.run("volume create data --size 1G --machine 0 --wait");
     assert_eq!(host.machine("0")["zone"], "first");
