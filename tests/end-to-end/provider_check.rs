@@ -271,6 +271,21 @@ fn a_provider_that_resends_or_makes_up_a_lost_reply_fails() {
 }
 
 #[test]
+fn a_creation_that_shows_late_is_waited_for_and_removed() {
+    let cloud = good_cloud(&[]);
+    let host = cloud.unstarted_host("");
+    cloud.world().hide_new = true;
+    cloud
+        .on("start", |world, launch| world.start(launch).and(refuse("uncertain", "gateway error")));
+    let child = begin_check(&host);
+    eventually("it was started", || cloud.launched() > 0);
+    cloud.await_calls("list", 2);
+    cloud.world().hidden.clear();
+    assert_eq!(rules(&failed_report(child), "failed"), ["start"]);
+    assert_empty(&cloud);
+}
+
+#[test]
 fn a_false_claim_of_idempotence_fails() {
     let cloud = good_cloud(&["idempotent-start"]);
     let host = cloud.unstarted_host("");
@@ -317,8 +332,8 @@ fn begin_check(host: &Host) -> Child {
     command.stdout(Stdio::piped()).stderr(log).spawn().unwrap()
 }
 
-fn interrupt(child: &Child) {
-    output(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]));
+fn send(signal: &str, child: &Child) {
+    output(Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]));
 }
 
 fn failed_report(child: Child) -> Value {
@@ -334,12 +349,24 @@ fn an_interruption_during_a_start_cleans_up() {
     cloud.hold("start");
     let child = begin_check(&host);
     eventually("instances were started", || cloud.launched() > 0);
-    interrupt(&child);
+    send("INT", &child);
     eventually("it heard", || host.log().contains("cleaning up"));
     cloud.behave("start");
     let report = failed_report(child);
     assert_eq!(detail(&report, "stop"), "the check was interrupted");
     assert_eq!((&report["ok"], &report["left"]), (&json!(false), &json!([])));
+    assert_empty(&cloud);
+}
+
+#[test]
+fn a_closed_terminal_cleans_up() {
+    let cloud = good_cloud(&[]);
+    let host = cloud.unstarted_host("");
+    cloud.world().newborn = json!({"state": "starting"});
+    let child = begin_check(&host);
+    eventually("all were started", || cloud.launched() == 3);
+    send("HUP", &child);
+    assert_eq!(failed_report(child)["interrupted"], true);
     assert_empty(&cloud);
 }
 
@@ -351,9 +378,9 @@ fn a_second_interruption_ends_it_and_names_what_remains() {
     cloud.on("stop", |_, _| refuse("not-ready", "not now"));
     let child = begin_check(&host);
     eventually("all were started", || cloud.launched() == 3);
-    interrupt(&child);
+    send("INT", &child);
     eventually("it tried to clean up", || cloud.calls("stop") > 0);
-    interrupt(&child);
+    send("INT", &child);
     let report = failed_report(child);
     assert_eq!(
         BTreeSet::from_iter(items(&report["left"]).iter().map(|one| text(&one["id"]))),

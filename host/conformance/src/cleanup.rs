@@ -179,6 +179,7 @@ impl Suite {
         let mut holdings = self.holdings.borrow_mut();
         // One that could not be stopped is named among what is left.
         let accounted_for = &holdings.of_kind(Instance::KIND) | &ids(&shown);
-        holdings.released.take_if(|id| accounted_for.contains(id));
+        let has_no_cloud = self.subject.manifest.endpoints.is_empty();
+        holdings.released.take_if(|id| has_no_cloud || accounted_for.contains(id));
     }
 }

@@ -41,7 +41,7 @@ impl fmt::Display for Plan {
         if self.releases {
             write!(out, ", take the mark off one instance")?;
         }
-        write!(out, ", and remove it all again")
+        write!(out, ", and remove it all")
     }
 }
 

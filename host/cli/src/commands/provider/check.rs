@@ -15,6 +15,7 @@ use hostler_model::span::Span;
 use hostler_model::text::{count, some_of, suggest};
 use hostler_sandbox::Binding;
 use hostler_store::Store;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::load::{self, Found};
 use crate::home::{Home, read_limited};
@@ -39,7 +40,7 @@ pub struct Options {
     /// Leave these parts out
     #[arg(long, value_name = "PART", value_delimiter = ',', value_parser = part(), hide_possible_values = true)]
     skip: Vec<Part>,
-    /// How many instances to list. More than a page of the cloud's holds tries paging
+    /// How many instances to list. Paging is tried only if they fill more than one page
     #[arg(long, value_name = "N", default_value_t = FEWEST_INSTANCES)]
     #[arg(value_parser = clap::value_parser!(u32).range(i64::from(FEWEST_INSTANCES)..=2000))]
     instances: u32,
@@ -74,6 +75,7 @@ pub async fn run(options: Options, home: &Home, json: bool) -> Result<()> {
     let store = Store::open(&scratch.path().join("check.db")).await?;
     let subject = options.subject(home, &store).await?;
     let choices = options.choices(&subject.manifest, &subject.config.options)?;
+    let mark = subject.mark.clone();
     let suite = Suite::new(subject, choices, move |finding| {
         if !json {
             // A closed pipe must not keep the check from cleaning up.
@@ -81,9 +83,9 @@ pub async fn run(options: Options, home: &Home, json: bool) -> Result<()> {
         }
     });
 
-    match suite.prepare().await {
+    match suite.prepare().await.map(|plan| format!("{plan}, under the mark {mark}")) {
         Some(plan) if options.yes => output::notes(&[format!("this will {plan}")]),
-        Some(plan) => output::confirm(&plan.to_string())?,
+        Some(plan) => output::confirm(&plan)?,
         None => {}
     }
     run_to_the_end(&suite).await?;
@@ -96,6 +98,14 @@ pub async fn run(options: Options, home: &Home, json: bool) -> Result<()> {
 /// The first signal skips to the cleaning up, and the second ends that too.
 async fn run_to_the_end(suite: &Suite) -> Result<()> {
     let (for_suite, first) = (stop_signal()?, stop_signal()?);
+    // A terminal that closes may hang up twice, so that never counts as a second signal.
+    let mut hangup = signal(SignalKind::hangup())?;
+    let interruption = async {
+        tokio::select! {
+            () = for_suite => {}
+            _ = hangup.recv() => {}
+        }
+    };
     let second = async {
         first.await;
         let second = stop_signal()?;
@@ -105,7 +115,7 @@ async fn run_to_the_end(suite: &Suite) -> Result<()> {
     };
     tokio::select! {
         listened = second => listened,
-        () = suite.run(for_suite) => Ok(()),
+        () = suite.run(interruption) => Ok(()),
     }
 }
 
