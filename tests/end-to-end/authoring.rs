@@ -117,6 +117,30 @@ fn the_python_template_fits_the_types_of_its_bindings() {
 }
 
 #[test]
+#[ignore = "needs componentize-py, and a long build: make test-labs"]
+fn compiling_a_large_component_holds_up_no_other_environment() {
+    let mut host = Host::dummy("");
+    host.run("provider new acme --lang python");
+    let build = "componentize-py -d wit -w provider componentize app -o acme.wasm";
+    shell(&host, &host.path("acme"), &format!("{}/bin/{build}", target("tools").display()));
+    // A section of its own keeps it out of the cache.
+    let mut component = fs::read(host.path("acme/acme.wasm")).unwrap();
+    component.extend([&[0, 17, 0], &uuid::Uuid::new_v4().as_bytes()[..]].concat());
+    host.write("providers/acme.wasm", component);
+    host.configure(&Host::demo("[environments.acme]\nprovider = 'acme'\nfirewall = 'none'"));
+
+    let others_go_on = |host: &Host| {
+        host.run("machine add -e demo --wait");
+        assert_has(&host.json("status")["config_error"], "`acme` is being compiled");
+    };
+    others_go_on(&host);
+    host.crash_and_restart();
+    others_go_on(&host);
+    host.run("provider list");
+    host.run("machine add -e acme --wait");
+}
+
+#[test]
 fn a_new_project_has_its_name_and_leans_on_nothing_outside_it() {
     let host = Host::new();
     assert_has(host.run("provider new my-cloud --lang rust"), "release/my_cloud.wasm");

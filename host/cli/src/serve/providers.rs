@@ -1,16 +1,24 @@
 //! The providers at hand: those inside the binary, and those in the providers folder. Both load
 //! the same way.
 
+mod dropped;
+mod succession;
+
 use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use hostler_bundled::COMPONENTS;
 use hostler_model::api::ProviderView;
+use hostler_model::config::Config;
 use hostler_sandbox::Sandbox;
+use hostler_store::Store;
 
-use crate::commands::provider::load::{self, Loaded, bundled};
+use crate::commands::provider::load::{self, Loaded};
+use crate::home::Home;
+use dropped::Dropped;
 
 /// Differs whenever a file has been written or replaced.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,76 +30,87 @@ impl From<&Metadata> for Stamp {
     }
 }
 
-struct Dropped {
-    path: PathBuf,
-    stamp: Stamp,
-    /// The last version that loaded.
-    good: Option<Loaded>,
-    error: Option<String>,
-}
-
 pub struct Providers {
-    sandbox: Sandbox,
-    folder: PathBuf,
+    sandbox: Arc<Sandbox>,
+    home: Home,
     /// Each is compiled when it is first needed.
     bundled: BTreeMap<String, Loaded>,
     dropped: BTreeMap<String, Dropped>,
+    scanned: bool,
+}
+
+fn last_good(home: &Home) -> PathBuf {
+    home.folder.join("last-good")
 }
 
 impl Providers {
-    pub fn new(sandbox: Sandbox, folder: PathBuf) -> Self {
-        Self { sandbox, folder, bundled: BTreeMap::new(), dropped: BTreeMap::new() }
+    pub fn new(home: &Home) -> anyhow::Result<Self> {
+        let (sandbox, kept) = (Arc::new(load::sandbox(home)?), last_good(home));
+        let restore = |name: String| (name.clone(), Dropped::new(name, &kept, &sandbox));
+        let dropped = load::files_in(&kept).into_keys().map(restore).collect();
+        Ok(Self { sandbox, home: home.clone(), bundled: BTreeMap::new(), dropped, scanned: false })
     }
 
-    async fn load(&self, bytes: Vec<u8>) -> Result<Loaded, String> {
-        Loaded::new(&self.sandbox, bytes).await.map_err(|cause| cause.to_string())
-    }
-
-    async fn load_file(&self, name: &str, path: &Path) -> Result<Loaded, String> {
-        if bundled(name).is_some() {
-            return Err(format!("`{name}` is a bundled provider's name; rename the file"));
-        }
-        self.load(load::read(path).map_err(|error| error.to_string())?).await
-    }
-
-    /// Loads what is new in the folder. True if anything has changed.
+    /// Loads what is new in the folder, and leaves what is slow to go on in the background. True
+    /// if anything has changed.
     pub async fn rescan(&mut self) -> bool {
-        let stamped = |(name, path): (String, PathBuf)| {
-            Some((name, (Stamp::from(&path.metadata().ok()?), path)))
-        };
-        let found: BTreeMap<_, _> =
-            load::files_in(&self.folder).into_iter().filter_map(stamped).collect();
-        let mut changed =
-            self.dropped.extract_if(.., |name, _| !found.contains_key(name)).count() > 0;
-        for (name, (stamp, path)) in found {
-            if self.dropped.get(&name).is_some_and(|known| known.stamp == stamp) {
-                continue;
-            }
-            changed = true;
-            let loaded = self.load_file(&name, &path).await;
-            match &loaded {
-                Ok(Loaded { digest, .. }) => tracing::info!(provider = name, digest, "loaded"),
-                Err(cause) => tracing::error!(file = %path.display(), "refused: {cause}"),
-            }
-            let earlier = self.dropped.remove(&name).and_then(|known| known.good);
-            let (good, error) = (loaded.clone().ok().or(earlier), loaded.err());
-            self.dropped.insert(name, Dropped { path, stamp, good, error });
+        let found = load::files_in(&self.home.providers());
+        for name in found.keys() {
+            let new = || Dropped::new(name.clone(), &last_good(&self.home), &self.sandbox);
+            self.dropped.entry(name.clone()).or_insert_with(new);
         }
+        let (first, mut changed) = (!std::mem::replace(&mut self.scanned, true), false);
+        // A load that was under way may be of a file that has changed since.
+        for _ in 0..2 {
+            for (name, one) in &mut self.dropped {
+                changed |= one.notice(found.get(name).map(PathBuf::as_path));
+            }
+            for one in self.dropped.values_mut() {
+                changed |= one.collect(first).await;
+            }
+        }
+        self.dropped.retain(|_, one| !one.is_missing() || one.good().is_some());
         changed
     }
 
-    pub async fn get(&mut self, name: &str) -> Result<Loaded, String> {
-        if let Some(bytes) = bundled(name) {
-            if !self.bundled.contains_key(name) {
-                self.bundled.insert(name.into(), self.load(bytes.into()).await?);
+    pub fn loading(&self) -> impl Iterator<Item = &str> {
+        self.dropped.iter().filter(|(_, one)| one.is_unsettled()).map(|(name, _)| name.as_str())
+    }
+
+    /// Whether a new version waits for something other than its own file to change.
+    pub fn has_successors(&self) -> bool {
+        self.dropped.values().any(|one| one.succession().is_some())
+    }
+
+    /// Decides which new versions could serve this configuration. `get` then gives those.
+    pub async fn judge(&mut self, config: &Config, store: &Store) {
+        for (name, one) in &mut self.dropped {
+            if let Some((good, next)) = one.succession() {
+                let verdict = succession::check(name, good, next, config, &self.home, store).await;
+                one.judge(verdict.map_err(|cause| format!("{cause:#}")));
             }
-            return Ok(self.bundled[name].clone());
         }
-        match self.dropped.get(name) {
-            Some(Dropped { good: Some(loaded), .. }) => Ok(loaded.clone()),
-            Some(dropped) => Err(dropped.refusal().unwrap_or_default()),
-            None => Err(load::unknown(name, &self.folder)),
+    }
+
+    /// The configuration that was last judged is now in force.
+    pub fn commit(&mut self, config: &Config) {
+        let used = |name: &str| config.environments.values().any(|one| one.provider == name);
+        for (_, one) in self.dropped.extract_if(.., |name, one| one.is_missing() && !used(name)) {
+            one.forget();
         }
+        self.dropped.values_mut().for_each(Dropped::commit);
+    }
+
+    pub async fn get(&mut self, name: &str) -> Result<Loaded, String> {
+        let Some(bytes) = load::bundled(name) else {
+            let unknown = || load::unknown(name, &self.home.providers());
+            return self.dropped.get(name).ok_or_else(unknown)?.chosen();
+        };
+        if !self.bundled.contains_key(name) {
+            let loaded = Loaded::new(&self.sandbox, bytes.into()).await;
+            self.bundled.insert(name.into(), loaded.map_err(|cause| cause.to_string())?);
+        }
+        Ok(self.bundled[name].clone())
     }
 
     pub fn errors(&self) -> Vec<String> {
@@ -99,32 +118,21 @@ impl Providers {
     }
 
     pub async fn views(&mut self) -> Vec<ProviderView> {
-        let view = |name: &str, source: String, loaded: Option<Loaded>, error| ProviderView {
+        let view = |name: &str, source: String, loaded: Option<&Loaded>, error| ProviderView {
             name: name.into(),
             source,
-            manifest: loaded.as_ref().map(|loaded| loaded.component.manifest().clone()),
-            digest: loaded.map(|loaded| loaded.digest),
+            manifest: loaded.map(|loaded| loaded.component.manifest().clone()),
+            digest: loaded.map(|loaded| loaded.digest.clone()),
             error,
         };
         let mut views = Vec::new();
         for (name, _) in COMPONENTS {
             let loaded = self.get(name).await;
-            views.push(view(name, "bundled".into(), loaded.clone().ok(), loaded.err()));
+            views.push(view(name, "bundled".into(), loaded.as_ref().ok(), loaded.clone().err()));
         }
         for (name, one) in &self.dropped {
-            views.push(view(
-                name,
-                one.path.display().to_string(),
-                one.good.clone(),
-                one.error.clone(),
-            ));
+            views.push(view(name, one.source(), one.good(), one.error.clone()));
         }
         views
-    }
-}
-
-impl Dropped {
-    fn refusal(&self) -> Option<String> {
-        Some(format!("{}: {}", self.path.display(), self.error.as_ref()?))
     }
 }

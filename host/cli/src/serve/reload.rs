@@ -19,7 +19,7 @@ use hostler_model::invalid;
 use hostler_model::provider::{CloudError, CloudResult};
 use hostler_model::spec::Spec;
 use hostler_provisioner::{Assignment, Hosts, Provisioner};
-use hostler_sandbox::{Binding, Component, Sandbox};
+use hostler_sandbox::{Binding, Component};
 use hostler_server::Host;
 use hostler_store::Store;
 use tokio::sync::{Mutex, watch};
@@ -32,6 +32,8 @@ use crate::home::{Home, read_limited};
 const QUIET: Duration = Duration::from_millis(30);
 /// A request waits this long for a reload, and is then answered by what is in force.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
+/// A list of providers waits this long for those that are being compiled.
+const LIST_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
 pub struct Reloader {
@@ -58,6 +60,8 @@ struct Loader {
     current: watch::Sender<InForce>,
     /// The file as last tried; the inner None is a file that is not there.
     tried: Option<Option<Stamp>>,
+    /// The last file that was put in force whole.
+    good: Option<Arc<(Source, Config)>>,
     stopped: bool,
 }
 
@@ -70,7 +74,7 @@ struct Prepared {
 
 impl Reloader {
     pub fn new(home: Home, store: Store) -> anyhow::Result<Self> {
-        let providers = Providers::new(Sandbox::new(Some(&home.cache()))?, home.providers());
+        let providers = Providers::new(&home)?;
         let (current, provisioner) = (watch::Sender::default(), Provisioner::new(store.clone()));
         let loader = Loader {
             home,
@@ -81,6 +85,7 @@ impl Reloader {
             commits: store.commits(),
             current: current.clone(),
             tried: None,
+            good: None,
             stopped: false,
         };
         Ok(Self { store, loader: Arc::new(Mutex::new(loader)), current })
@@ -89,7 +94,9 @@ impl Reloader {
     /// Also tries a refused file again, since what refused it may have passed.
     pub async fn reload(&self) {
         let refused = self.current.borrow().deployment.config_error.is_some();
-        self.loader.lock().await.reload(refused).await;
+        let mut loader = self.loader.lock().await;
+        let again = refused || loader.providers.has_successors();
+        loader.reload(again).await;
     }
 
     pub fn listen(&self) -> Option<SocketAddr> {
@@ -138,7 +145,14 @@ impl Host for Reloader {
     }
 
     async fn providers(&self) -> Vec<ProviderView> {
-        self.deployment().await;
+        let loaded = async {
+            self.deployment().await;
+            while self.loader.lock().await.providers.loading().next().is_some() {
+                sleep(QUIET).await;
+                self.deployment().await;
+            }
+        };
+        _ = timeout(LIST_PATIENCE, loaded).await;
         self.loader.lock().await.providers.views().await
     }
 
@@ -181,6 +195,11 @@ impl Loader {
         let environments =
             next.assignments.iter().map(|(name, one)| (name.clone(), one.configured.clone()));
         let provider_errors = self.providers.errors();
+        for error in
+            provider_errors.iter().filter(|one| !next.deployment.provider_errors.contains(one))
+        {
+            tracing::error!("a provider is refused: {error}");
+        }
         next.deployment = Arc::new(Deployment {
             environments: environments.collect(),
             provider_errors,
@@ -198,7 +217,13 @@ impl Loader {
             stamp = self.stamp();
         }
         self.tried = Some(stamp);
-        let config_error = self.apply(next).await.err();
+        let before = self.good.clone();
+        let config_error = self.apply_file(next).await.err();
+        if let Some(good) = before.as_deref().filter(|_| config_error.is_some()) {
+            // New versions of providers need not wait for the file to be mended. What fails here
+            // changes nothing, and the file's own mistake is the one to report.
+            _ = self.apply(&good.0, &good.1, next).await;
+        }
         match (&config_error, &next.deployment.config_error) {
             (Some(error), before) if before.as_ref() != Some(error) => {
                 tracing::error!(
@@ -206,6 +231,7 @@ impl Loader {
                 );
             }
             (Some(_), _) => {}
+            (None, None) if before == self.good => {}
             (None, _) => {
                 tracing::info!(environments = next.assignments.len(), "configuration in force")
             }
@@ -225,18 +251,34 @@ impl Loader {
         }
     }
 
-    async fn apply(&mut self, current: &mut InForce) -> Result<(), String> {
+    async fn apply_file(&mut self, current: &mut InForce) -> Result<(), String> {
         let source = self.read()?;
         let config = Config::parse(&source)?;
-        let mut changed = Vec::new();
+        self.apply(&source, &config, current).await?;
+        self.good = Some(Arc::new((source, config)));
+        Ok(())
+    }
+
+    async fn apply(
+        &mut self,
+        source: &Source,
+        config: &Config,
+        current: &mut InForce,
+    ) -> Result<(), String> {
+        self.providers.judge(config, &self.store).await;
+        let (mut changed, mut put_off) = (Vec::new(), Ok(()));
         for (name, environment) in &config.environments {
             let prepared = self
                 .prepare(name, environment, &config.server, current.assignments.get(name))
                 .await;
-            changed
-                .extend(prepared.map_err(|mistake| source.explain(&mistake.in_environment(name)))?);
+            let compiling = self.providers.loading().any(|one| one == environment.provider);
+            match prepared.map_err(|mistake| source.explain(&mistake.in_environment(name))) {
+                // With no good file to stay in force, the other environments would stand still.
+                Err(cause) if compiling && self.good.is_none() => put_off = Err(cause),
+                prepared => changed.extend(prepared?),
+            }
         }
-        if let Some(mistake) = self.abandoned(&config).await.map_err(|error| error.to_string())? {
+        if let Some(mistake) = self.abandoned(config).await.map_err(|error| error.to_string())? {
             return Err(source.explain(&mistake));
         }
 
@@ -248,7 +290,8 @@ impl Loader {
         for prepared in changed {
             self.assign(prepared, current).await.map_err(|error| error.to_string())?;
         }
-        Ok(())
+        self.providers.commit(config);
+        put_off
     }
 
     async fn assign(
