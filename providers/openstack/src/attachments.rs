@@ -61,7 +61,7 @@ pub fn of(cloud: &OpenStack, volumes: &[Described]) -> Result<BTreeMap<String, V
         let attachment = |instance: String, state, device: Option<String>| Attachment {
             instance,
             state,
-            read_only: volume.is_read_only(),
+            read_only: false,
             device_link: device.as_deref().and_then(|device| link(&volume.id, device)),
             device_name: device,
         };
@@ -90,29 +90,20 @@ pub fn of(cloud: &OpenStack, volumes: &[Described]) -> Result<BTreeMap<String, V
     Ok(all)
 }
 
-pub fn attach(cloud: &OpenStack, id: &str, server: &str, read_only: bool) -> Result<()> {
-    let not_ready = |message: String| Error::new(ErrorKind::NotReady, message);
-    let volume = volumes::by_id(cloud, id)?.ok_or_else(|| not_ready(format!("no volume {id}")))?;
-    let nova_has_it = || {
-        let found = on_server(cloud, server)?.id(id).find::<Value>("volumeAttachment")?;
-        Ok(found.is_some())
-    };
-    match volume.status.as_str() {
-        "available" => {}
-        "reserved" | "attaching" | "in-use" if nova_has_it()? => return Ok(()),
-        status => return Err(not_ready(format!("the volume is `{status}`"))),
-    }
-    // The mode belongs to the volume, and stays from one attachment to the next.
-    if volume.is_read_only() != read_only {
-        let action = cloud.at(Service::BlockStorage, "/volumes")?.id(id).id("action");
-        action.act(&json!({"os-update_readonly_flag": {"readonly": read_only}})).map_err(sort)?;
-    }
-    let request = json!({"volumeAttachment": {"volumeId": id}});
+pub fn attach(cloud: &OpenStack, volume: &str, server: &str) -> Result<()> {
+    let request = json!({"volumeAttachment": {"volumeId": volume}});
     match on_server(cloud, server)?.act(&request) {
-        // Nova records it some time before it tells Cinder.
-        Err(error) if error.message.contains("already attached") && nova_has_it()? => Ok(()),
+        Err(error)
+            if error.message.contains("already attached") && nova_has(cloud, volume, server)? =>
+        {
+            Ok(())
+        }
         outcome => outcome.map_err(sort),
     }
+}
+
+fn nova_has(cloud: &OpenStack, volume: &str, server: &str) -> Result<bool> {
+    Ok(on_server(cloud, server)?.id(volume).find::<Value>("volumeAttachment")?.is_some())
 }
 
 fn sort(error: Error) -> Error {
@@ -123,7 +114,6 @@ fn sort(error: Error) -> Error {
         }
         ErrorKind::Invalid if api::is(&error, "itemNotFound") => ErrorKind::NotReady,
         ErrorKind::Unauthorized if says("disk devices") => ErrorKind::Quota,
-        ErrorKind::Unauthorized if says("update_readonly_flag") => ErrorKind::Invalid,
         kind => kind,
     };
     Error { kind, ..error }
@@ -132,14 +122,14 @@ fn sort(error: Error) -> Error {
 /// Only an administrator can take a volume from a server that holds on to it. What `force` can do
 /// is clear a record in Cinder of which Nova knows nothing, as a server's deletion may leave.
 pub fn detach(cloud: &OpenStack, volume: &str, server: &str, force: bool) -> Result<()> {
-    let attachment = on_server(cloud, server)?.id(volume);
-    if force && attachment.find::<Value>("volumeAttachment")?.is_none() {
+    if force && !nova_has(cloud, volume, server)? {
         let mut stale = list_records(cloud, Some(volume))?;
         stale.retain(|one| one.volume_id == volume && one.instance.as_deref() == Some(server));
         return stale.iter().try_for_each(|record| records(cloud)?.id(&record.id).delete());
     }
+    let outcome = on_server(cloud, server)?.id(volume).delete();
     // Nova forgets an attachment a moment after Cinder does.
-    volumes::unless_under_way(cloud, volume, &["detaching", "available"], attachment.delete())
+    volumes::unless_under_way(cloud, volume, &["detaching", "available"], outcome)
 }
 
 #[cfg(test)]

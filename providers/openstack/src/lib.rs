@@ -59,7 +59,7 @@ impl Provider for OpenStack {
         id_batch: 50,
         // 65,535 bytes once in base64.
         max_user_data_bytes: 49_149,
-        features: &["read-only-volumes"],
+        features: &[],
     };
 
     type Settings = Settings;

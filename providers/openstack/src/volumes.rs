@@ -38,10 +38,6 @@ impl Described {
         self.metadata.get(key)?.as_str()
     }
 
-    pub fn is_read_only(&self) -> bool {
-        self.meta("readonly") == Some("True")
-    }
-
     /// A restore from backup brings the metadata along. Such a copy is someone's own, and must not
     /// be taken for a twin to delete.
     fn nonce(&self) -> String {
@@ -66,7 +62,7 @@ impl Described {
 }
 
 /// None where Cinder says that there is no such volume, which alone proves that it is gone.
-pub fn by_id(cloud: &OpenStack, id: &str) -> Result<Option<Described>> {
+fn by_id(cloud: &OpenStack, id: &str) -> Result<Option<Described>> {
     cloud.at(Service::BlockStorage, "/volumes")?.id(id).find("volume")
 }
 
@@ -179,7 +175,12 @@ impl Storage for OpenStack {
     }
 
     fn attach_volume(&self, volume: &str, instance: &str, read_only: bool) -> Result<()> {
-        attachments::attach(self, volume, instance, read_only)
+        // A member may set a volume's `readonly` flag, but Cinder reads it only for an
+        // administrator, and tells the hypervisor `rw`.
+        if read_only {
+            return Err(Error::invalid("OpenStack cannot attach a volume read-only"));
+        }
+        attachments::attach(self, volume, instance)
     }
 
     fn detach_volume(&self, volume: &str, instance: &str, force: bool) -> Result<()> {
