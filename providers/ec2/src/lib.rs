@@ -79,7 +79,8 @@ impl Provider for Ec2 {
     }
 
     fn sweep(&self) -> Result<Vec<Failure>> {
-        devices::forget_old_claims().map(|()| Vec::new())
+        devices::forget_old_claims()?;
+        volumes::forget_old_deletions().map(|()| Vec::new())
     }
 }
 

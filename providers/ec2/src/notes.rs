@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use hostler_sdk::{Result, state};
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 /// How long AWS advises to wait for a change to show.
@@ -31,8 +31,8 @@ pub fn put(key: &str, content: impl Serialize) -> Result<()> {
     state::put(key, &Note::new(content))
 }
 
-pub fn has(key: &str) -> Result<bool> {
-    Ok(state::get::<Note<IgnoredAny>>(key)?.and_then(Note::read).is_some())
+pub fn get<T: DeserializeOwned>(key: &str) -> Result<Option<T>> {
+    Ok(state::get(key)?.and_then(Note::read))
 }
 
 /// Drops the notes under `prefix` that are old, or for the rest of whose key `done` holds.

@@ -14,6 +14,8 @@ use crate::{ENVIRONMENT_TAG, Ec2, devices, errors, notes};
 const VOLUME_TAG: &str = "hostler:volume-nonce";
 /// Notes on volumes that were created and that no list has shown yet.
 const UNSEEN: &str = "unseen/";
+/// Notes on volumes whose deletion was asked for: whether EC2 was heard to accept it.
+const DOOMED: &str = "doomed/";
 
 paged!(Volumes, "volumeSet", Described);
 
@@ -87,11 +89,35 @@ impl Described {
 }
 
 impl Ec2 {
+    /// Whether a volume that is not listed was deleted on our order. EC2 soon stops listing what it
+    /// has deleted, so where its reply was lost, it is asked for the volume by name.
+    fn has_deleted(&self, id: &str) -> Result<bool> {
+        match notes::get::<bool>(&format!("{DOOMED}{id}"))? {
+            None => return Ok(false),
+            Some(true) => return Ok(true),
+            Some(false) => {}
+        }
+        match self.query("DescribeVolumes").set("VolumeId.1", id).send::<Volumes>() {
+            Err(error) => is_gone(id, &error)?.then_some(true).ok_or(error),
+            Ok(_) => Ok(false),
+        }
+    }
+
     /// One code stands for several cases, which only the volume itself tells apart.
     fn unless_volume(&self, id: &str, error: Error, is: impl Fn(&Volume) -> bool) -> Result<()> {
         let listed = self.list_volumes(&Filter::Ids(vec![id.into()]), None)?;
         if listed.volumes.iter().any(is) { Ok(()) } else { Err(error) }
     }
+}
+
+/// EC2 says the same of a volume that is gone and of one that is too new.
+fn is_gone(id: &str, error: &Error) -> Result<bool> {
+    Ok(errors::code(error) == "InvalidVolume.NotFound"
+        && notes::get::<()>(&format!("{UNSEEN}{id}"))?.is_none())
+}
+
+pub fn forget_old_deletions() -> Result<()> {
+    notes::forget(DOOMED, |_| false)
 }
 
 fn state_on(volume: &Volume, instance: &str) -> Option<AttachmentState> {
@@ -135,8 +161,20 @@ impl Storage for Ec2 {
             let asked = !matches!(filter, Filter::Nonce(wanted) if *wanted != nonce);
             asked.then(|| one.convert(nonce))
         };
-        let volumes: Vec<_> = described.into_iter().filter_map(convert).collect();
+        let mut volumes: Vec<_> = described.into_iter().filter_map(convert).collect();
         notes::forget(UNSEEN, |id| volumes.iter().any(|volume| volume.id == id))?;
+        if let (Filter::Ids(ids), None, None) = (filter, page, &next) {
+            for id in ids {
+                if volumes.iter().all(|volume| volume.id != *id) && self.has_deleted(id)? {
+                    let gone = Described {
+                        volume_id: id.clone(),
+                        status: "deleted".into(),
+                        ..Described::default()
+                    };
+                    volumes.push(gone.convert(String::new()));
+                }
+            }
+        }
         Ok(VolumePage { volumes, next })
     }
 
@@ -170,12 +208,13 @@ impl Storage for Ec2 {
     }
 
     fn delete_volume(&self, volume: &str) -> Result<()> {
+        notes::put(&format!("{DOOMED}{volume}"), false)?;
         let Err(error) = self.query("DeleteVolume").set("VolumeId", volume).perform() else {
+            notes::put(&format!("{DOOMED}{volume}"), true)?;
             return notes::forget(&format!("{UNSEEN}{volume}"), str::is_empty);
         };
         match errors::code(&error) {
-            // EC2 says the same of a volume that is gone and of one that is too new.
-            "InvalidVolume.NotFound" if !notes::has(&format!("{UNSEEN}{volume}"))? => Ok(()),
+            _ if is_gone(volume, &error)? => Ok(()),
             "IncorrectState" => self.unless_volume(volume, error, |found| {
                 matches!(found.state, VolumeState::Deleting | VolumeState::Deleted)
             }),
