@@ -153,6 +153,22 @@ impl Project {
         self.list("cinder", &format!("/{}/volumes/detail?", self.id), "volumes")
     }
 
+    pub fn set_volume_quota(&self, limits: &Value) {
+        let path = format!("/os-quota-sets/{}", self.id);
+        Self::admin("PUT", "cinder", &path, &json!({"quota_set": limits}));
+    }
+
+    /// Takes Cinder out of this project's catalog.
+    pub fn hide_cinder(&self) {
+        let all = Self::admin("GET", "keystone", "/endpoints", &Value::Null);
+        let others = items(&all["endpoints"]).iter();
+        for endpoint in others.filter(|one| !text(&one["url"]).starts_with(&url("cinder"))) {
+            let path =
+                format!("/OS-EP-FILTER/projects/{}/endpoints/{}", self.id, text(&endpoint["id"]));
+            Self::admin("PUT", "keystone", &path, &Value::Null);
+        }
+    }
+
     #[track_caller]
     pub fn assert_empty(&self) {
         let left =
