@@ -96,6 +96,8 @@ pub struct Environment {
     /// Set where it is that of one machine's containers.
     pub host: Option<MachineId>,
     pub containers_added: i64,
+    /// Changes when a loop takes it over, and when it is restored. An earlier loop then cannot write.
+    pub epoch: i64,
 }
 
 impl Environment {
@@ -122,6 +124,7 @@ impl Environment {
             uses_volumes: false,
             host: None,
             containers_added: 0,
+            epoch: 0,
         }
     }
 

@@ -56,4 +56,6 @@ pub struct Event {
     pub kind: EventKind,
     pub machines: MachineIds,
     pub message: String,
+    /// The name of the token that asked for it. None for what Hostler did or saw by itself.
+    pub token: Option<String>,
 }

@@ -1,4 +1,5 @@
 -- A `record` column holds the whole record as JSON. The columns beside it repeat what queries need.
+-- Both databases run these files; `database.rs` has the three types that PostgreSQL spells otherwise.
 
 CREATE TABLE counters (
     name TEXT PRIMARY KEY,
@@ -68,8 +69,10 @@ CREATE TABLE launches (
     nonce TEXT PRIMARY KEY,
     environment TEXT NOT NULL,
     open BOOLEAN NOT NULL,
+    opened BIGINT NOT NULL,
     record TEXT NOT NULL
 );
+CREATE INDEX launches_closed ON launches (environment, opened) WHERE NOT open;
 CREATE INDEX launches_open ON launches (environment) WHERE open;
 
 CREATE TABLE strays (
@@ -78,9 +81,12 @@ CREATE TABLE strays (
     fate TEXT NOT NULL,
     message TEXT,
     attention BIGINT,
+    nonce TEXT NOT NULL,
+    since BIGINT NOT NULL,
     record TEXT NOT NULL,
     PRIMARY KEY (environment, id)
 );
+CREATE INDEX strays_settled ON strays (environment, since) WHERE fate IN ('kept', 'replaced');
 CREATE INDEX strays_orphaned ON strays (environment, id) WHERE fate = 'orphan';
 CREATE INDEX strays_by_message ON strays (environment, message) WHERE message IS NOT NULL;
 CREATE INDEX strays_needing_attention ON strays (environment, attention, id) WHERE attention IS NOT NULL;
@@ -152,6 +158,23 @@ CREATE TABLE events (
     first_machine BIGINT,
     last_machine BIGINT,
     record TEXT NOT NULL
+);
+
+-- The servers that share a PostgreSQL database. Times are by the database's clock, in milliseconds.
+CREATE TABLE servers (
+    badge TEXT PRIMARY KEY,
+    expires BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+
+CREATE TABLE leases (
+    environment TEXT PRIMARY KEY,
+    -- Null once it has been given back.
+    server TEXT,
+    -- How long a call of its holder's may take.
+    call_limit BIGINT NOT NULL,
+    -- When every call of its earlier holders must have ended.
+    calm BIGINT NOT NULL
 );
 
 CREATE TABLE provider_state (

@@ -5,9 +5,9 @@ use hostler_model::ids::{CONTAINER_TYPE, MachineId, MachineIds};
 use hostler_model::ledger::Occupancy;
 use hostler_model::machine::Machine;
 use hostler_model::volume::Role;
-use sqlx::{AssertSqlSafe, query, query_as};
 
 use crate::rows::decode;
+use crate::sql::sql;
 use crate::{Addition, Result, Snapshot, Store, write};
 
 /// Every table with rows of one environment, but for the events, which outlive it.
@@ -34,7 +34,7 @@ impl Snapshot {
     pub async fn derived_environments(&mut self) -> Result<Vec<(Environment, Option<Machine>)>> {
         let select = "SELECT e.record, m.record FROM environments e LEFT JOIN machines m ON m.id = e.host \
                       WHERE e.host IS NOT NULL";
-        let rows: Vec<(String, Option<String>)> = query_as(select).fetch_all(&mut *self.db).await?;
+        let rows: Vec<(String, Option<String>)> = sql(select).rows(&mut self.db).await?;
         let pair = |(environment, host): (String, Option<String>)| {
             Ok((decode(&environment)?, host.as_deref().map(decode).transpose()?))
         };
@@ -62,8 +62,8 @@ impl Store {
     pub async fn empty_environment(&self, name: &str) -> Result<()> {
         let mut transaction = self.begin(name).await?;
         for table in TABLES {
-            let delete = AssertSqlSafe(format!("DELETE FROM {table} WHERE environment = $1"));
-            query(delete).bind(name).execute(&mut *transaction.snapshot.db).await?;
+            let delete = format!("DELETE FROM {table} WHERE environment = $1");
+            sql(delete).bind(name).execute(&mut transaction.snapshot.db).await?;
         }
         transaction.ledger.environment.busy = false;
         transaction.wrote = true;
@@ -77,8 +77,8 @@ impl Store {
             "DELETE FROM provider_state WHERE environment = $1",
             "DELETE FROM environments WHERE name = $1",
         ] {
-            query(delete).bind(name).execute(&mut *writer.db).await?;
+            sql(delete).bind(name).execute(&mut writer.db).await?;
         }
-        Ok(writer.db.commit().await?)
+        self.commit(writer).await
     }
 }

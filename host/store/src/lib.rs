@@ -4,34 +4,34 @@
 //! environment and is durable once it commits.
 
 mod containers;
+mod database;
+mod notices;
 mod orders;
 mod pools;
 mod provider_state;
 mod rows;
 mod snapshot;
+mod sql;
 mod transaction;
 mod volumes;
 mod write;
 
-use std::collections::HashMap;
-use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 use hostler_model::Invalid;
 use hostler_model::environment::{Environment, Health};
 use hostler_model::state::State;
 use sqlx::migrate::MigrateError;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{Pool, Sqlite};
 use tokio::sync::{Notify, watch};
 
+pub use database::Location;
 pub use orders::{Addition, PortScope};
 pub use pools::mark_for_removal;
 pub use snapshot::{MachineFilter, Snapshot};
 pub use transaction::Transaction;
 
-type Db = Sqlite;
+use database::Database;
+use notices::Notices;
 
 /// How many records to hold in memory at once, where a job may have any number.
 pub const PAGE: usize = 1000;
@@ -41,6 +41,8 @@ pub enum Error {
     /// An order that the rules do not allow. Nothing was changed.
     #[error(transparent)]
     Refused(#[from] Invalid),
+    #[error("another host has taken the environment over, or it was restored")]
+    Fenced,
     #[error("the database failed: {0}")]
     Database(#[from] sqlx::Error),
     #[error("the database is from a newer release of Hostler; upgrade, or restore a backup")]
@@ -60,53 +62,67 @@ impl From<serde_json::Error> for Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store {
+    shared: Arc<Shared>,
+    /// The name of the token on whose behalf it writes.
+    token: Option<Arc<str>>,
+    /// Set for an environment's loop, which may write only while the environment has this epoch.
+    epoch: Option<i64>,
+}
 
 struct Shared {
-    /// SQLite takes one writer at a time. With one connection they queue fairly, and never spin.
-    writer: Pool<Db>,
-    readers: Pool<Db>,
-    commits: watch::Sender<()>,
-    orders: Mutex<HashMap<String, Arc<Notify>>>,
+    /// Tells this process from every other that uses the database, now or ever.
+    badge: String,
+    database: Database,
+    notices: Arc<Notices>,
 }
 
 impl Store {
-    pub async fn open(path: &Path) -> Result<Self> {
-        let options = SqliteConnectOptions::new()
-            .filename(path)
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full)
-            .pragma("journal_size_limit", (64 << 20).to_string())
-            .row_buffer_size(PAGE);
-        let pool = |connections| {
-            SqlitePoolOptions::new()
-                .max_connections(connections)
-                .test_before_acquire(false)
-                .acquire_timeout(Duration::from_secs(300))
-                .acquire_slow_threshold(Duration::from_secs(30))
-        };
-        let writer = pool(1).connect_with(options.clone().pragma("cache_size", "-16384")).await?;
-        sqlx::migrate!().run(&writer).await.map_err(|error| match error {
-            MigrateError::VersionMissing(_) => Error::TooNew,
-            error => Error::Migration(error),
-        })?;
-        let readers = pool(4).connect_lazy_with(options.pragma("query_only", "on"));
-        let (commits, orders) = Default::default();
-        Ok(Self(Arc::new(Shared { writer, readers, commits, orders })))
+    pub async fn open(location: impl Into<Location>) -> Result<Self> {
+        let badge = uuid::Uuid::new_v4().simple().to_string()[..8].to_owned();
+        let database = Database::open(&location.into(), &format!("hostler {badge}")).await?;
+        let notices = Arc::new(Notices::new(&badge));
+        if let Some(pool) = database.aside() {
+            tokio::spawn(notices.clone().listen(pool.clone()));
+        }
+        Ok(Self { shared: Arc::new(Shared { badge, database, notices }), token: None, epoch: None })
     }
 
     pub async fn close(&self) {
-        self.0.readers.close().await;
-        self.0.writer.close().await;
+        self.shared.database.close().await;
+    }
+
+    pub fn badge(&self) -> &str {
+        &self.shared.badge
+    }
+
+    /// Other hosts may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.shared.database.aside().is_some()
+    }
+
+    /// The same store, whose events name this token.
+    #[must_use]
+    pub fn acting_for(&self, token: &str) -> Self {
+        Self { token: Some(token.into()), ..self.clone() }
     }
 
     pub async fn read(&self) -> Result<Snapshot> {
-        Ok(Snapshot { db: self.0.readers.begin().await? })
+        Ok(Snapshot { db: self.shared.database.read().await? })
     }
 
     async fn write(&self) -> Result<Snapshot> {
-        Ok(Snapshot { db: self.0.writer.begin_with("BEGIN IMMEDIATE").await? })
+        Ok(Snapshot { db: self.shared.database.write().await? })
+    }
+
+    /// Fails if this is a loop's store, and the environment is no longer that loop's.
+    pub fn check_fence(&self, environment: &Environment) -> Result<()> {
+        self.epoch.is_none_or(|epoch| epoch == environment.epoch).then_some(()).ok_or(Error::Fenced)
+    }
+
+    /// Ends a write that belongs to no environment, and wakes whatever waits for a commit.
+    async fn commit(&self, writer: Snapshot) -> Result<()> {
+        self.shared.notices.commit(writer.db, &Default::default()).await
     }
 
     pub async fn begin(&self, environment: &str) -> Result<Transaction> {
@@ -128,13 +144,12 @@ impl Store {
 
     /// Changes after every commit.
     pub fn commits(&self) -> watch::Receiver<()> {
-        self.0.commits.subscribe()
+        self.shared.notices.commits.subscribe()
     }
 
     /// Notified after every order for the environment.
     pub fn orders(&self, environment: &str) -> Arc<Notify> {
-        let mut orders = self.0.orders.lock().unwrap_or_else(PoisonError::into_inner);
-        orders.entry(environment.into()).or_default().clone()
+        self.shared.notices.orders(environment)
     }
 
     pub fn provider_state(&self, environment: &str) -> Arc<dyn State> {

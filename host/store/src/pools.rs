@@ -9,14 +9,14 @@ use hostler_model::pool::{Declared, Pool, PoolState};
 use hostler_model::ports::Ports;
 use hostler_model::text::suggest;
 use hostler_model::{Invalid, invalid};
-use sqlx::{query, query_as, query_scalar};
 
 use crate::rows::{decode, encode};
+use crate::sql::sql;
 use crate::{PAGE, Result, Snapshot, Store, Transaction, write};
 
 impl Snapshot {
     pub async fn pool(&mut self, name: &str) -> Result<Option<Pool>> {
-        Ok(self.all(query("SELECT record FROM pools WHERE name = $1").bind(name)).await?.pop())
+        Ok(self.all(sql("SELECT record FROM pools WHERE name = $1").bind(name)).await?.pop())
     }
 
     /// The pool, or else a refusal that suggests another.
@@ -24,21 +24,20 @@ impl Snapshot {
         if let Some(pool) = self.pool(name).await? {
             return Ok(pool);
         }
-        let names: Vec<String> =
-            query_scalar("SELECT name FROM pools").fetch_all(&mut *self.db).await?;
+        let names: Vec<String> = sql("SELECT name FROM pools").column(&mut self.db).await?;
         Err(invalid!("no pool `{name}`; {}", suggest(name, names)).into())
     }
 
     pub async fn pools(&mut self, environment: Option<&str>) -> Result<Vec<Pool>> {
         let select = "SELECT record FROM pools WHERE $1 IS NULL OR environment = $1 ORDER BY name";
-        self.all(query(select).bind(environment)).await
+        self.all(sql(select).bind(environment)).await
     }
 
     /// By the pool's name.
     pub async fn pool_ports(&mut self, environment: &str) -> Result<BTreeMap<String, Ports>> {
         let select =
-            query_as("SELECT name, ports FROM pool_flags WHERE environment = $1").bind(environment);
-        let rows: Vec<(String, String)> = select.fetch_all(&mut *self.db).await?;
+            sql("SELECT name, ports FROM pool_flags WHERE environment = $1").bind(environment);
+        let rows: Vec<(String, String)> = select.rows(&mut self.db).await?;
         rows.into_iter().map(|(name, ports)| Ok((name, decode(&ports)?))).collect()
     }
 
@@ -49,19 +48,14 @@ impl Snapshot {
         unsteady_too: bool,
     ) -> Result<Vec<String>> {
         let select = "SELECT name FROM pool_flags WHERE environment = $1 AND (changed OR unsteady) AND (changed OR $2)";
-        Ok(query_scalar(select)
-            .bind(environment)
-            .bind(unsteady_too)
-            .fetch_all(&mut *self.db)
-            .await?)
+        sql(select).bind(environment).bind(unsteady_too).column(&mut self.db).await
     }
 
     /// Each pool that is not steady, or has changed since it was looked at, and whether it has.
     pub async fn restless_pools(&mut self, environment: &str) -> Result<Vec<(Pool, bool)>> {
         let select = "SELECT p.record, f.changed FROM pool_flags f JOIN pools p ON p.name = f.name \
                       WHERE f.environment = $1 AND (changed OR unsteady)";
-        let rows: Vec<(String, bool)> =
-            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+        let rows: Vec<(String, bool)> = sql(select).bind(environment).rows(&mut self.db).await?;
         rows.into_iter().map(|(record, changed)| Ok((decode(&record)?, changed))).collect()
     }
 }
@@ -71,20 +65,20 @@ impl Transaction {
     pub async fn save_pool(&mut self, pool: &Pool, changed: bool) -> Result<()> {
         let upsert = "INSERT INTO pools VALUES ($1, $2, $3) ON CONFLICT (name) \
                       DO UPDATE SET record = excluded.record WHERE pools.record <> excluded.record";
-        query(upsert)
+        sql(upsert)
             .bind(&pool.name)
             .bind(&pool.environment)
             .bind(encode(pool)?)
-            .execute(&mut *self.snapshot.db)
+            .execute(&mut self.snapshot.db)
             .await?;
         let upsert = "INSERT INTO pool_flags VALUES ($1, $2, $3, $4, $5) ON CONFLICT (name) DO UPDATE \
                       SET ports = excluded.ports, changed = excluded.changed, unsteady = excluded.unsteady";
         let upsert =
-            query(upsert).bind(&pool.name).bind(&pool.environment).bind(encode(&pool.ports)?);
+            sql(upsert).bind(&pool.name).bind(&pool.environment).bind(encode(&pool.ports)?);
         upsert
             .bind(changed)
             .bind(pool.state != PoolState::Steady)
-            .execute(&mut *self.snapshot.db)
+            .execute(&mut self.snapshot.db)
             .await?;
         self.wrote = true;
         Ok(())
@@ -94,7 +88,7 @@ impl Transaction {
         for delete in
             ["DELETE FROM pools WHERE name = $1", "DELETE FROM pool_flags WHERE name = $1"]
         {
-            query(delete).bind(name).execute(&mut *self.snapshot.db).await?;
+            sql(delete).bind(name).execute(&mut self.snapshot.db).await?;
         }
         self.ledger.notes.add(EventKind::Pool, format!("{name}: removed"), []);
         self.ledger.environment.busy = true;

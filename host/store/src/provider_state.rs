@@ -6,8 +6,8 @@ use hostler_model::provider::{CloudError, CloudResult, ErrorKind};
 use hostler_model::state::{
     Entry, MAX_ENTRIES, MAX_KEY_BYTES, MAX_TOTAL_BYTES, MAX_VALUE_BYTES, State,
 };
-use sqlx::{SqliteConnection, query, query_as, query_scalar};
 
+use crate::sql::{Db, sql};
 use crate::{Error, Result, Store};
 
 pub struct ProviderState {
@@ -27,23 +27,27 @@ impl ProviderState {
         Self { store, environment: environment.into() }
     }
 
-    async fn value(&self, db: &mut SqliteConnection, key: &str) -> Result<Option<Vec<u8>>> {
+    async fn value(&self, db: &mut Db, key: &str) -> Result<Option<Vec<u8>>> {
         let select = "SELECT value FROM provider_state WHERE environment = $1 AND key = $2";
-        Ok(query_scalar(select).bind(&self.environment).bind(key).fetch_optional(db).await?)
+        Ok(sql(select).bind(&self.environment).bind(key).column(db).await?.pop())
     }
 
     async fn write_all(&self, entries: &[Entry], expected: &[Entry]) -> Result<bool> {
         let oversized = |(key, value): &Entry| {
-            key.len() > MAX_KEY_BYTES || value.as_ref().is_some_and(|v| v.len() > MAX_VALUE_BYTES)
+            key.len() > MAX_KEY_BYTES
+                || key.contains('\0')
+                || value.as_ref().is_some_and(|v| v.len() > MAX_VALUE_BYTES)
         };
         if entries.len().max(expected.len()) > MAX_ENTRIES || entries.iter().any(oversized) {
             return Err(invalid!(
                 "a write to state takes {MAX_ENTRIES} entries, with keys of {MAX_KEY_BYTES} bytes \
-                 and values of {MAX_VALUE_BYTES}"
+                 and no NUL, and values of {MAX_VALUE_BYTES}"
             )
             .into());
         }
-        let mut db = self.store.write().await?.db;
+        let mut writer = self.store.write().await?;
+        self.store.check_fence(&writer.environment(&self.environment).await?)?;
+        let mut db = writer.db;
         for (key, value) in expected {
             if self.value(&mut db, key).await? != *value {
                 return Ok(false);
@@ -56,23 +60,21 @@ impl ProviderState {
             let old = self.value(&mut db, key).await?;
             growth += value.as_ref().map_or(0, size) - old.as_ref().map_or(0, size);
             let statement = match value {
-                Some(value) => query(
-                    "INSERT INTO provider_state VALUES ($1, $2, $3) \
-                     ON CONFLICT (environment, key) DO UPDATE SET value = excluded.value",
-                )
+                Some(value) => sql("INSERT INTO provider_state VALUES ($1, $2, $3) \
+                     ON CONFLICT (environment, key) DO UPDATE SET value = excluded.value")
                 .bind(&self.environment)
                 .bind(key)
-                .bind(value),
-                None => query("DELETE FROM provider_state WHERE environment = $1 AND key = $2")
+                .bind(value.as_slice()),
+                None => sql("DELETE FROM provider_state WHERE environment = $1 AND key = $2")
                     .bind(&self.environment)
                     .bind(key),
             };
-            statement.execute(&mut *db).await?;
+            statement.execute(&mut db).await?;
         }
         let update = "UPDATE environments SET state_bytes = state_bytes + $1 WHERE name = $2 \
                       RETURNING state_bytes";
-        let update = query_scalar(update).bind(growth).bind(&self.environment);
-        let total: i64 = update.fetch_one(&mut *db).await?;
+        let update = sql(update).bind(growth).bind(&self.environment);
+        let total: i64 = update.value(&mut db).await?;
         if total > MAX_TOTAL_BYTES as i64 {
             return Err(
                 invalid!("the provider's state is full, at {} MiB", MAX_TOTAL_BYTES >> 20).into()
@@ -86,7 +88,7 @@ impl ProviderState {
 #[async_trait]
 impl State for ProviderState {
     async fn get(&self, key: &str) -> CloudResult<Option<Vec<u8>>> {
-        let mut db = self.store.0.readers.acquire().await.map_err(for_provider)?;
+        let mut db = self.store.read().await.map_err(for_provider)?.db;
         self.value(&mut db, key).await.map_err(for_provider)
     }
 
@@ -104,9 +106,12 @@ impl State for ProviderState {
         let select = "SELECT key, value FROM provider_state WHERE environment = $1 \
                       AND key >= $2 AND key <= $3 AND ($4 IS NULL OR key > $4) ORDER BY key LIMIT $5";
         let last = prefix.to_owned() + &char::MAX.to_string().repeat(MAX_KEY_BYTES / 4);
-        let select = query_as(select).bind(&self.environment).bind(prefix.max(after.unwrap_or("")));
+        let select = sql(select).bind(&self.environment).bind(prefix.max(after.unwrap_or("")));
         let select = select.bind(last).bind(after).bind(i64::from(limit));
-        select.fetch_all(&self.store.0.readers).await.map_err(for_provider)
+        select
+            .rows(&mut self.store.read().await.map_err(for_provider)?.db)
+            .await
+            .map_err(for_provider)
     }
 
     async fn write(&self, entries: &[Entry], expected: &[Entry]) -> CloudResult<bool> {

@@ -16,17 +16,15 @@ use hostler_model::stray::Stray;
 use hostler_model::{Invalid, invalid};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use sqlx::query::{Query, QueryAs};
-use sqlx::sqlite::SqliteArguments;
-use sqlx::{Encode, QueryBuilder, Type, query, query_as, query_scalar};
 
-use crate::rows::{CHUNK, decode, push_list, records, word};
-use crate::{Db, PAGE, Result};
+use crate::rows::{decode, word};
+use crate::sql::{CHUNK, Db, Sql, Value, sql};
+use crate::{PAGE, Result};
 
 type CountRow = (String, String, String, String, bool, bool, i64);
 
 pub struct Snapshot {
-    pub(crate) db: sqlx::Transaction<'static, Db>,
+    pub(crate) db: Db,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,15 +38,12 @@ pub struct MachineFilter<'a> {
 }
 
 impl Snapshot {
-    pub(crate) async fn all<T: DeserializeOwned>(
-        &mut self,
-        query: Query<'_, Db, SqliteArguments>,
-    ) -> Result<Vec<T>> {
-        records(query.fetch_all(&mut *self.db).await?)
+    pub(crate) async fn all<T: DeserializeOwned>(&mut self, select: Sql) -> Result<Vec<T>> {
+        select.records(&mut self.db).await
     }
 
     /// The records whose `column` is among the keys, however many those are.
-    pub(crate) async fn keyed<'a, T: DeserializeOwned, K: Encode<'a, Db> + Type<Db> + Copy + 'a>(
+    pub(crate) async fn keyed<T: DeserializeOwned, K: Into<Value> + Copy>(
         &mut self,
         table: &'static str,
         environment: Option<&str>,
@@ -57,33 +52,30 @@ impl Snapshot {
     ) -> Result<Vec<T>> {
         let mut found = Vec::with_capacity(keys.len());
         for keys in keys.chunks(CHUNK) {
-            let mut select = QueryBuilder::new(format!("SELECT record FROM {table} WHERE "));
+            let mut select = sql(format!("SELECT record FROM {table} WHERE "));
             if let Some(environment) = environment {
                 select.push("environment = ").push_bind(environment).push(" AND ");
             }
-            push_list(select.push(column).push(" IN "), keys.iter().copied());
-            found.extend(self.all(select.build()).await?);
+            select.push(column).push(" IN ").push_list(keys.iter().copied());
+            found.extend(self.all(select).await?);
         }
         Ok(found)
     }
 
     pub async fn environments(&mut self) -> Result<Vec<Environment>> {
-        self.all(query("SELECT record FROM environments ORDER BY name")).await
+        self.all(sql("SELECT record FROM environments ORDER BY name")).await
     }
 
     pub async fn environment(&mut self, name: &str) -> Result<Environment> {
-        let select = query("SELECT record FROM environments WHERE name = $1").bind(name);
+        let select = sql("SELECT record FROM environments WHERE name = $1").bind(name);
         let unknown = || -> Invalid { invalid!("no environment `{name}`") };
         Ok(self.all(select).await?.pop().ok_or_else(unknown)?)
     }
 
-    async fn censuses(
-        &mut self,
-        select: QueryAs<'_, Db, CountRow, SqliteArguments>,
-    ) -> Result<BTreeMap<String, Census>> {
+    async fn censuses(&mut self, select: Sql) -> Result<BTreeMap<String, Census>> {
         let mut censuses = BTreeMap::<_, Census>::new();
         for (_, pool, zone, phase, has_chore, awaits_agent, count) in
-            select.fetch_all(&mut *self.db).await?
+            select.rows::<CountRow>(&mut self.db).await?
         {
             let slot = Slot { zone, phase: word(&phase)?, has_chore, awaits_agent };
             censuses.entry(pool).or_default().machines.insert(slot, count as u64);
@@ -93,13 +85,12 @@ impl Snapshot {
 
     /// By the pool's name.
     pub async fn pool_censuses(&mut self) -> Result<BTreeMap<String, Census>> {
-        self.censuses(query_as("SELECT * FROM machine_counts WHERE pool <> '' AND count > 0")).await
+        self.censuses(sql("SELECT * FROM machine_counts WHERE pool <> '' AND count > 0")).await
     }
 
     pub async fn pool_census(&mut self, environment: &str, pool: &str) -> Result<Census> {
-        let select = query_as(
-            "SELECT * FROM machine_counts WHERE environment = $1 AND pool = $2 AND count > 0",
-        );
+        let select =
+            sql("SELECT * FROM machine_counts WHERE environment = $1 AND pool = $2 AND count > 0");
         Ok(self
             .censuses(select.bind(environment).bind(pool))
             .await?
@@ -110,15 +101,14 @@ impl Snapshot {
     pub async fn census(&mut self, environment: &str) -> Result<Census> {
         let mut census = self.pool_census(environment, "").await?;
         let select = "SELECT fate, count FROM stray_counts WHERE environment = $1 AND count > 0";
-        let rows: Vec<(String, i64)> =
-            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+        let rows: Vec<(String, i64)> = sql(select).bind(environment).rows(&mut self.db).await?;
         for (fate, count) in rows {
             census.strays.insert(word(&fate)?, count as u64);
         }
         let select =
             "SELECT role, headway, count FROM volume_counts WHERE environment = $1 AND count > 0";
         let rows: Vec<(String, String, i64)> =
-            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+            sql(select).bind(environment).rows(&mut self.db).await?;
         for (role, headway, count) in rows {
             census.volumes.insert((word(&role)?, word(&headway)?), count as u64);
         }
@@ -134,14 +124,14 @@ impl Snapshot {
     }
 
     pub async fn catalog(&mut self, environment: &str) -> Result<Option<Fetched>> {
-        let select = query("SELECT record FROM catalogs WHERE environment = $1").bind(environment);
+        let select = sql("SELECT record FROM catalogs WHERE environment = $1").bind(environment);
         Ok(self.all(select).await?.pop())
     }
 
     pub async fn spec(&mut self, environment: &str, id: &str) -> Result<Spec> {
         let select = "SELECT record FROM specs WHERE environment = $1 AND id = $2";
-        let select = query_scalar(select).bind(environment).bind(id);
-        let record: String = select.fetch_one(&mut *self.db).await?;
+        let select = sql(select).bind(environment).bind(id);
+        let record: String = select.value(&mut self.db).await?;
         decode(&record)
     }
 
@@ -150,7 +140,7 @@ impl Snapshot {
         let select = "SELECT id, pending, waiting FROM specs \
                       WHERE environment = $1 AND pending > 0 ORDER BY first_used";
         let rows: Vec<(String, i64, Option<String>)> =
-            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+            sql(select).bind(environment).rows(&mut self.db).await?;
         let demand = |(spec, count, waiting): (String, i64, Option<String>)| {
             let waiting = waiting.as_deref().map(decode).transpose()?;
             Ok(Demand { spec, count: count as u64, waiting })
@@ -162,7 +152,7 @@ impl Snapshot {
     pub async fn port_sets(&mut self, environment: &str) -> Result<Vec<Ports>> {
         let select =
             "SELECT DISTINCT ports FROM specs WHERE environment = $1 AND ports IS NOT NULL";
-        self.all(query(select).bind(environment)).await
+        self.all(sql(select).bind(environment)).await
     }
 
     /// Each machine that has ports of its own, with them.
@@ -173,8 +163,7 @@ impl Snapshot {
         let select = "SELECT s.ports, m.id FROM machines m \
                       JOIN specs s ON s.environment = m.environment AND s.id = m.spec \
                       WHERE m.environment = $1 AND s.ports IS NOT NULL";
-        let rows: Vec<(String, i64)> =
-            query_as(select).bind(environment).fetch_all(&mut *self.db).await?;
+        let rows: Vec<(String, i64)> = sql(select).bind(environment).rows(&mut self.db).await?;
         let mut sets = BTreeMap::<_, Vec<_>>::new();
         for (ports, id) in rows {
             sets.entry(ports).or_default().push(MachineId(id));
@@ -190,13 +179,13 @@ impl Snapshot {
     ) -> Result<Vec<Machine>> {
         let mut select = Self::select_machines("record", filter);
         select.push(" ORDER BY id LIMIT ").push_bind(limit as i64);
-        self.all(select.build()).await
+        self.all(select).await
     }
 
     /// The id and environment of every machine that matches.
     pub async fn locate(&mut self, filter: &MachineFilter<'_>) -> Result<Vec<(MachineId, String)>> {
-        let mut select = Self::select_machines("id, environment", filter);
-        let rows: Vec<(i64, String)> = select.build_query_as().fetch_all(&mut *self.db).await?;
+        let select = Self::select_machines("id, environment", filter);
+        let rows: Vec<(i64, String)> = select.rows(&mut self.db).await?;
         Ok(rows.into_iter().map(|(id, environment)| (MachineId(id), environment)).collect())
     }
 
@@ -207,7 +196,7 @@ impl Snapshot {
     ) -> Result<Vec<(MachineId, String)>> {
         let mut select = Self::select_machines("id, instance", filter);
         select.push(" AND instance IS NOT NULL ORDER BY id LIMIT ").push_bind(PAGE as i64);
-        let rows: Vec<(i64, String)> = select.build_query_as().fetch_all(&mut *self.db).await?;
+        let rows: Vec<(i64, String)> = select.rows(&mut self.db).await?;
         Ok(rows.into_iter().map(|(id, instance)| (MachineId(id), instance)).collect())
     }
 
@@ -219,7 +208,7 @@ impl Snapshot {
         let select = "SELECT environment, phase, attention IS NOT NULL, awaits_agent, count(*) FROM machines \
                       WHERE id BETWEEN $1 AND $2 GROUP BY 2, 3, 4, 1";
         let rows: Vec<(String, String, bool, bool, i64)> =
-            query_as(select).bind(ids.start()).bind(ids.end()).fetch_all(&mut *self.db).await?;
+            sql(select).bind(*ids.start()).bind(*ids.end()).rows(&mut self.db).await?;
         let counted = |(name, phase, has_chore, awaits_agent, count): (_, String, _, _, i64)| {
             Ok((
                 name,
@@ -233,8 +222,7 @@ impl Snapshot {
     pub async fn next_expiry(&mut self, environment: &str) -> Result<Option<Timestamp>> {
         let select =
             "SELECT min(expiry) FROM machines WHERE environment = $1 AND expiry IS NOT NULL";
-        let second: Option<i64> =
-            query_scalar(select).bind(environment).fetch_one(&mut *self.db).await?;
+        let second: Option<i64> = sql(select).bind(environment).value(&mut self.db).await?;
         Ok(second.map(end_of_second))
     }
 
@@ -245,33 +233,30 @@ impl Snapshot {
         now: Timestamp,
     ) -> Result<Vec<(MachineId, Timestamp)>> {
         let select = "SELECT id, expiry FROM machines WHERE environment = $1 AND expiry < $2 ORDER BY expiry";
-        let rows: Vec<(i64, i64)> = query_as(select)
-            .bind(environment)
-            .bind(now.as_second())
-            .fetch_all(&mut *self.db)
-            .await?;
+        let rows: Vec<(i64, i64)> =
+            sql(select).bind(environment).bind(now.as_second()).rows(&mut self.db).await?;
         Ok(rows.into_iter().map(|(id, second)| (MachineId(id), end_of_second(second))).collect())
     }
 
-    fn select_machines(columns: &'static str, filter: &MachineFilter<'_>) -> QueryBuilder<Db> {
-        let mut select = QueryBuilder::new(format!("SELECT {columns} FROM machines WHERE id > "));
+    fn select_machines(columns: &'static str, filter: &MachineFilter<'_>) -> Sql {
+        let mut select = sql(format!("SELECT {columns} FROM machines WHERE id > "));
         select.push_bind(filter.after.map_or(-1, |id| id.0));
         select.push(" AND id <= ").push_bind(filter.through.map_or(i64::MAX, |id| id.0));
         if let Some(pool) = filter.pool {
             select.push(" AND pool = ").push_bind(pool);
         }
         if let Some(environment) = filter.environment {
-            // `+` keeps the planner on the pool's index, where there is one.
+            // The `||` keeps the planner on the pool's index, where there is one.
             select
                 .push(if filter.pool.is_some() {
-                    " AND +environment = "
+                    " AND environment || '' = "
                 } else {
                     " AND environment = "
                 })
                 .push_bind(environment);
         }
         if !filter.phases.is_empty() {
-            push_list(select.push(" AND phase IN "), filter.phases.iter().map(<&str>::from));
+            select.push(" AND phase IN ").push_list(filter.phases.iter().map(<&str>::from));
         }
         select
     }
@@ -312,7 +297,7 @@ impl Snapshot {
     ) -> Result<Vec<Machine>> {
         let select = "SELECT record FROM machines \
                       WHERE environment = $1 AND spec = $2 AND phase = 'pending' ORDER BY id LIMIT $3";
-        self.all(query(select).bind(environment).bind(spec).bind(limit as i64)).await
+        self.all(sql(select).bind(environment).bind(spec).bind(limit as i64)).await
     }
 
     /// A page of the machines that need attention, in order of `(ordered, id)`.
@@ -323,7 +308,7 @@ impl Snapshot {
     ) -> Result<Vec<Machine>> {
         let select = "SELECT record FROM machines WHERE environment = $1 AND attention IS NOT NULL \
                       AND (attention, id) > ($2, $3) ORDER BY attention, id LIMIT $4";
-        self.all(query(select).bind(environment).bind(after.0).bind(after.1.0).bind(PAGE as i64))
+        self.all(sql(select).bind(environment).bind(after.0).bind(after.1.0).bind(PAGE as i64))
             .await
     }
 
@@ -335,8 +320,7 @@ impl Snapshot {
     ) -> Result<Vec<Stray>> {
         let select = "SELECT record FROM strays WHERE environment = $1 AND attention IS NOT NULL \
                       AND (attention, id) > ($2, $3) ORDER BY attention, id LIMIT $4";
-        self.all(query(select).bind(environment).bind(after.0).bind(after.1).bind(PAGE as i64))
-            .await
+        self.all(sql(select).bind(environment).bind(after.0).bind(after.1).bind(PAGE as i64)).await
     }
 
     pub async fn strays(&mut self, environment: &str, ids: &[&str]) -> Result<Vec<Stray>> {
@@ -346,7 +330,7 @@ impl Snapshot {
     pub async fn orphans(&mut self, environment: &str, limit: Option<usize>) -> Result<Vec<Stray>> {
         let select = "SELECT record FROM strays WHERE environment = $1 AND fate = 'orphan' \
                       ORDER BY id LIMIT $2";
-        self.all(query(select).bind(environment).bind(limit.map_or(i64::MAX, |n| n as i64))).await
+        self.all(sql(select).bind(environment).bind(limit.map_or(i64::MAX, |n| n as i64))).await
     }
 
     pub async fn launches(&mut self, environment: &str, nonces: &[&str]) -> Result<Vec<Launch>> {
@@ -355,21 +339,20 @@ impl Snapshot {
 
     /// With its environment.
     pub async fn launch(&mut self, nonce: &str) -> Result<Option<(String, Launch)>> {
-        let select =
-            query_as("SELECT environment, record FROM launches WHERE nonce = $1").bind(nonce);
-        let row: Option<(String, String)> = select.fetch_optional(&mut *self.db).await?;
+        let select = sql("SELECT environment, record FROM launches WHERE nonce = $1").bind(nonce);
+        let row: Option<(String, String)> = select.rows(&mut self.db).await?.pop();
         row.map(|(environment, record)| Ok((environment, decode(&record)?))).transpose()
     }
 
     pub async fn open_launches(&mut self, environment: &str) -> Result<Vec<Launch>> {
         let select = "SELECT record FROM launches WHERE environment = $1 AND open";
-        self.all(query(select).bind(environment)).await
+        self.all(sql(select).bind(environment)).await
     }
 
     /// Whether a machine or a volume still wants what an open launch creates.
     pub async fn is_wanted(&mut self, nonce: &str) -> Result<bool> {
         let select = "SELECT count(*) FROM machines WHERE launch = $1 AND phase = 'launching'";
-        let count: i64 = query_scalar(select).bind(nonce).fetch_one(&mut *self.db).await?;
+        let count: i64 = sql(select).bind(nonce).value(&mut self.db).await?;
         Ok(count > 0 || self.volumes_waiting_on(&[nonce]).await?.iter().any(|one| !one.removing))
     }
 
@@ -383,8 +366,8 @@ impl Snapshot {
         let select = "SELECT message, count(*) FROM machines \
                       WHERE environment = $1 AND message IS NOT NULL AND +id BETWEEN $2 AND $3 \
                       GROUP BY message ORDER BY 2 DESC LIMIT 20";
-        let select = query_as(select).bind(environment).bind(ids.start()).bind(ids.end());
-        Ok(select.fetch_all(&mut *self.db).await?)
+        let select = sql(select).bind(environment).bind(*ids.start()).bind(*ids.end());
+        select.rows(&mut self.db).await
     }
 
     /// Failures about instances that no machine shows, each with one instance and a count.
@@ -394,7 +377,7 @@ impl Snapshot {
     ) -> Result<Vec<(String, String, i64)>> {
         let select = "SELECT message, min(id), count(*) FROM strays \
                       WHERE environment = $1 AND message IS NOT NULL GROUP BY message LIMIT 20";
-        Ok(query_as(select).bind(environment).fetch_all(&mut *self.db).await?)
+        sql(select).bind(environment).rows(&mut self.db).await
     }
 
     /// The first events after a sequence number or, with none, the latest. The oldest come first.
@@ -408,8 +391,7 @@ impl Snapshot {
         let (beyond, order) = if after.is_some() { (">", "ASC") } else { ("<", "DESC") };
         let (mut cursor, mut events) = (after.unwrap_or(i64::MAX), Vec::new());
         while events.len() < limit {
-            let mut select =
-                QueryBuilder::new(format!("SELECT record FROM events WHERE sequence {beyond} "));
+            let mut select = sql(format!("SELECT record FROM events WHERE sequence {beyond} "));
             select.push_bind(cursor);
             if let Some(environment) = environment {
                 select.push(" AND environment = ").push_bind(environment);
@@ -421,7 +403,7 @@ impl Snapshot {
                     .push(" BETWEEN first_machine AND last_machine");
             }
             select.push(format!(" ORDER BY sequence {order} LIMIT ")).push_bind(limit as i64);
-            let page: Vec<Event> = self.all(select.build()).await?;
+            let page: Vec<Event> = self.all(select).await?;
             let Some(last) = page.last() else { break };
             cursor = last.sequence;
             let concerns = |event: &Event| machine.is_none_or(|id| event.machines.contains(id));

@@ -15,9 +15,9 @@ use hostler_model::spec::Spec;
 use hostler_model::storage::CloudVolume;
 use hostler_model::volume::Volume;
 use jiff::Timestamp;
-use sqlx::query;
 
 use crate::rows::encode;
+use crate::sql::sql;
 use crate::{MachineFilter, PAGE, Result, Snapshot, Store, write};
 
 /// Dropped without [`Transaction::commit`], it changes nothing.
@@ -36,6 +36,7 @@ pub struct Transaction {
 impl Transaction {
     pub(crate) async fn begin(store: Store, mut snapshot: Snapshot, name: &str) -> Result<Self> {
         let ledger = Ledger::new(snapshot.environment(name).await?, Timestamp::now());
+        store.check_fence(&ledger.environment)?;
         Ok(Self {
             loaded: ledger.clone(),
             ledger,
@@ -205,24 +206,24 @@ impl Transaction {
         let id = spec.id();
         let insert = "INSERT INTO specs (environment, id, record, ports, first_used) \
                       VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
-        query(insert)
+        sql(insert)
             .bind(self.name())
             .bind(&id)
             .bind(encode(spec)?)
             .bind((!spec.ports.is_empty()).then(|| encode(&spec.ports)).transpose()?)
             .bind(self.ledger.environment.revision)
-            .execute(&mut *self.snapshot.db)
+            .execute(&mut self.snapshot.db)
             .await?;
         Ok(id)
     }
 
     /// Records why a spec's pending machines wait.
     pub async fn set_waiting(&mut self, spec: &str, reason: Option<&Reason>) -> Result<()> {
-        query("UPDATE specs SET waiting = $1 WHERE environment = $2 AND id = $3")
+        sql("UPDATE specs SET waiting = $1 WHERE environment = $2 AND id = $3")
             .bind(reason.map(encode).transpose()?)
             .bind(self.name())
             .bind(spec)
-            .execute(&mut *self.snapshot.db)
+            .execute(&mut self.snapshot.db)
             .await?;
         self.wrote = true;
         Ok(())
@@ -231,11 +232,7 @@ impl Transaction {
     pub async fn save_catalog(&mut self, catalog: &Fetched) -> Result<()> {
         let upsert = "INSERT INTO catalogs VALUES ($1, $2) \
                       ON CONFLICT (environment) DO UPDATE SET record = excluded.record";
-        query(upsert)
-            .bind(self.name())
-            .bind(encode(catalog)?)
-            .execute(&mut *self.snapshot.db)
-            .await?;
+        sql(upsert).bind(self.name()).bind(encode(catalog)?).execute(&mut self.snapshot.db).await?;
         Ok(())
     }
 
@@ -269,12 +266,15 @@ impl Transaction {
         let (db, notes) = (&mut self.snapshot.db, take(&mut self.ledger.notes));
         let (before, after) = (&self.loaded.environment, &self.ledger.environment);
         if before != after {
-            let update = query("UPDATE environments SET record = $1 WHERE name = $2");
-            update.bind(encode(after)?).bind(&after.name).execute(&mut **db).await?;
+            let update = sql("UPDATE environments SET record = $1 WHERE name = $2");
+            update.bind(encode(after)?).bind(&after.name).execute(db).await?;
             self.wrote = true;
         }
         self.ordered.extend((before.revision != after.revision).then(|| after.name.clone()));
-        self.events.extend(write::events(db, &after.name, self.ledger.now, notes).await?);
+        self.events.extend(
+            write::events(db, &after.name, self.store.token.as_deref(), self.ledger.now, notes)
+                .await?,
+        );
         Ok(())
     }
 
@@ -297,14 +297,14 @@ impl Transaction {
     /// Commits, and gives the records held since the last flush: as loaded, and as they are now.
     pub async fn commit_ledgers(mut self) -> Result<(Ledger, Ledger)> {
         self.write_environment().await?;
-        self.snapshot.db.commit().await?;
-        for Event { environment, kind, machines, message, .. } in &self.events {
-            tracing::info!(target: "hostler::event", %environment, %kind, %machines, "{message}");
-        }
         if self.wrote || !self.events.is_empty() {
-            self.store.0.commits.send_replace(());
+            self.store.shared.notices.commit(self.snapshot.db, &self.ordered).await?;
+        } else {
+            self.snapshot.db.commit().await?;
         }
-        self.ordered.iter().for_each(|name| self.store.orders(name).notify_one());
+        for Event { environment, kind, machines, message, token, .. } in &self.events {
+            tracing::info!(target: "hostler::event", %environment, %kind, %machines, token, "{message}");
+        }
         Ok((self.loaded, self.ledger))
     }
 }

@@ -4,8 +4,8 @@ use hostler_model::ids::MachineId;
 use hostler_model::invalid;
 use hostler_model::text::suggest;
 use hostler_model::volume::{Role, Stage, Volume};
-use sqlx::{QueryBuilder, query, query_as, query_scalar};
 
+use crate::sql::sql;
 use crate::{PAGE, Result, Snapshot, Store, Transaction};
 
 impl Snapshot {
@@ -19,9 +19,8 @@ impl Snapshot {
 
     /// The words that refuse a name which no volume has.
     pub async fn no_volume(&mut self, name: &str) -> Result<String> {
-        let select =
-            query_scalar("SELECT name FROM volumes ORDER BY name LIMIT $1").bind(PAGE as i64);
-        let names: Vec<String> = select.fetch_all(&mut *self.db).await?;
+        let select = sql("SELECT name FROM volumes ORDER BY name LIMIT $1").bind(PAGE as i64);
+        let names: Vec<String> = select.column(&mut self.db).await?;
         Ok(format!("no volume `{name}`; {}", suggest(name, names)))
     }
 
@@ -36,13 +35,13 @@ impl Snapshot {
         after: &str,
         limit: usize,
     ) -> Result<Vec<Volume>> {
-        let mut select = QueryBuilder::new("SELECT record FROM volumes WHERE name > ");
+        let mut select = sql("SELECT record FROM volumes WHERE name > ");
         select.push_bind(after);
         if let Some(environment) = environment {
             select.push(" AND environment = ").push_bind(environment);
         }
         select.push(" ORDER BY name LIMIT ").push_bind(limit as i64);
-        self.all(select.build()).await
+        self.all(select).await
     }
 
     /// A page of the volumes that have a chore, in order of `(ordered, name)`.
@@ -53,8 +52,7 @@ impl Snapshot {
     ) -> Result<Vec<Volume>> {
         let select = "SELECT record FROM volumes WHERE environment = $1 AND attention IS NOT NULL \
                       AND (attention, name) > ($2, $3) ORDER BY attention, name LIMIT $4";
-        self.all(query(select).bind(environment).bind(after.0).bind(after.1).bind(PAGE as i64))
-            .await
+        self.all(sql(select).bind(environment).bind(after.0).bind(after.1).bind(PAGE as i64)).await
     }
 
     /// Why volumes are not settled, each reason with one volume and a count.
@@ -64,7 +62,7 @@ impl Snapshot {
     ) -> Result<Vec<(String, String, i64)>> {
         let select = "SELECT message, min(name), count(*) FROM volumes \
                       WHERE environment = $1 AND message IS NOT NULL GROUP BY message LIMIT 20";
-        Ok(query_as(select).bind(environment).fetch_all(&mut *self.db).await?)
+        sql(select).bind(environment).rows(&mut self.db).await
     }
 }
 

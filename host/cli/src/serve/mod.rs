@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
 use hostler_server::Api;
-use hostler_store::Store;
+use hostler_store::{Location, Store};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
@@ -72,8 +72,8 @@ impl Server {
     pub async fn start(home: Home) -> Result<Self> {
         home.create()?;
         let lock = home.lock()?;
-        let database = home.database()?;
-        let store = Store::open(&database).await.with_context(|| database.display().to_string())?;
+        let database = Location::File(home.database()?);
+        let store = Store::open(database.clone()).await.with_context(|| database.to_string())?;
         let reloader = Reloader::new(home.clone(), store.clone())?;
         reloader.reload().await;
 
