@@ -1,13 +1,16 @@
 //! Tests through the real binary and real components, against clouds on loopback.
 
+mod access;
 mod api;
 mod authoring;
+mod backup;
 mod check_in;
 mod cli;
 mod configuration;
 mod containers;
 mod containment;
 mod contract;
+mod dashboard;
 mod duplicates;
 mod ec2;
 mod hetzner;
@@ -16,11 +19,14 @@ mod keystone;
 mod leaks;
 mod lifetimes;
 mod lxd;
+mod observability;
 mod openstack;
+mod packages;
 mod pools;
 mod ports;
 mod provider_check;
 mod sandbox;
+mod servers;
 mod stuck;
 mod support;
 mod throttling;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    apply, demo, env, events, inventory, machine, orphan, pool, port, provider, status, volume,
-    wait,
+    apply, backup, demo, env, events, inventory, machine, manual, orphan, pool, port, provider,
+    status, volume, wait,
 };
 use crate::serve;
 
@@ -49,6 +49,12 @@ pub enum Command {
     /// The components that talk to clouds
     #[command(subcommand)]
     Provider(provider::Command),
+    /// Copy the database to a file, while the server runs
+    Backup(backup::Backup),
+    /// Put a backup into the configured database; it only observes until `env resume`
+    Restore(backup::Restore),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 /// Commands that talk to a running server.

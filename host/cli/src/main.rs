@@ -45,6 +45,9 @@ fn run(Arguments { home, config, json, command }: Arguments) -> Result<()> {
     runtime.enable_all().build()?.block_on(async {
         match command {
             Command::Serve(options) => serve::run(home, &options).await,
+            Command::Backup(options) => commands::backup::backup(options, &home).await,
+            Command::Restore(options) => commands::backup::restore(options, &home).await,
+            Command::Manual(command) => commands::manual::run(&command),
             Command::Init => commands::init::run(&home),
             Command::Demo(options) => commands::demo::run(&options).await,
             Command::Remote(command) => commands::Session::connect(&home, json)?.run(command).await,

@@ -18,6 +18,7 @@ pub mod manifest;
 pub mod pool;
 pub mod ports;
 pub mod provider;
+pub mod servers;
 pub mod size;
 pub mod span;
 pub mod spec;

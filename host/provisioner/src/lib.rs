@@ -8,6 +8,7 @@ mod check;
 mod cloud;
 mod executor;
 mod hosts;
+pub mod metrics;
 mod plan;
 mod situation;
 
@@ -39,7 +40,7 @@ impl Assignment {
     }
 
     fn cloud(&self) -> Cloud {
-        Cloud::new(self.provider.clone(), self.configured.config.call_timeout)
+        Cloud::of(&self.configured, self.provider.clone())
     }
 }
 

@@ -5,6 +5,7 @@ mod apply;
 mod environments;
 mod events;
 mod machines;
+mod observe;
 mod orphans;
 mod pools;
 mod ports;
@@ -38,6 +39,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use observe::keep_history;
 use problem::Refusal;
 
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -104,6 +106,7 @@ pub fn router(api: Api) -> Router {
         .routes(routes!(pools::roll))
         .routes(routes!(pools::remove))
         .routes(routes!(targets::list))
+        .merge(observe::routes())
         .split_for_parts();
     let (for_machines, their_document) = OpenApiRouter::new()
         .routes(routes!(agents::check_in))
@@ -111,6 +114,7 @@ pub fn router(api: Api) -> Router {
         .routes(routes!(agents::heartbeat))
         .routes(routes!(agents::hold))
         .routes(routes!(agents::remove))
+        .merge(observe::public_routes())
         .split_for_parts();
     document.merge(their_document);
     let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));

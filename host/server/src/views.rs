@@ -8,6 +8,7 @@ use hostler_model::api::{
 use hostler_model::environment::Reason;
 use hostler_model::invalid;
 use hostler_model::machine::{Machine, Phase};
+use hostler_model::servers::Server;
 use hostler_model::volume::Role;
 use hostler_store::{MachineFilter, Result, Snapshot};
 use strum::VariantArray;
@@ -142,7 +143,10 @@ pub async fn environment(snapshot: &mut Snapshot, name: &str) -> Result<Environm
     let (environment, census) = (snapshot.environment(name).await?, snapshot.census(name).await?);
     let (state, message) = environment.state();
     let orphans = snapshot.orphans(name, Some(ORPHANS_SHOWN)).await?;
+    let roster = snapshot.roster().await?;
     Ok(EnvironmentView {
+        server: roster.owner(name).map(Server::label),
+        disagreement: roster.disagreement(name),
         reasons: reasons::obstacles(snapshot, &environment, None).await?,
         name: environment.name,
         provider: environment.provider,

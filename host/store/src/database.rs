@@ -117,9 +117,11 @@ impl Database {
             Location::Postgres(url) => {
                 // Every statement is written for an index, and a table can grow a thousandfold
                 // before its statistics catch up.
-                let options = PgConnectOptions::from_url(url)?
-                    .application_name(session)
-                    .options([("enable_seqscan", "off"), ("jit", "off")]);
+                let options = PgConnectOptions::from_url(url)?.application_name(session).options([
+                    ("enable_seqscan", "off"),
+                    ("jit", "off"),
+                    ("idle_in_transaction_session_timeout", "60s"),
+                ]);
                 let translate = |one: &Migration| {
                     let text =
                         IN_POSTGRES.iter().fold(one.sql.as_str().to_owned(), |text, (from, to)| {
@@ -145,7 +147,7 @@ impl Database {
                 Ok(Self::Postgres {
                     writer: lazy(1, 60),
                     readers: lazy(READERS, 20),
-                    aside: lazy(2, 3),
+                    aside: lazy(3, 3),
                 })
             }
         }
@@ -172,6 +174,13 @@ impl Database {
         match self {
             Self::Sqlite { .. } => None,
             Self::Postgres { aside, .. } => Some(aside),
+        }
+    }
+
+    pub async fn begin_aside(&self) -> Result<Db> {
+        match self.aside() {
+            Some(pool) => begin(pool, "BEGIN; SET LOCAL statement_timeout = '5s'").await,
+            None => self.write().await,
         }
     }
 

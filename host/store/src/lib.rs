@@ -5,6 +5,8 @@
 
 mod containers;
 mod database;
+pub mod history;
+mod leases;
 mod notices;
 mod orders;
 mod pools;
@@ -12,6 +14,7 @@ mod provider_state;
 mod rows;
 mod snapshot;
 mod sql;
+pub mod tokens;
 mod transaction;
 mod volumes;
 mod write;
@@ -25,6 +28,7 @@ use sqlx::migrate::MigrateError;
 use tokio::sync::{Notify, watch};
 
 pub use database::Location;
+pub use leases::Lease;
 pub use orders::{Addition, PortScope};
 pub use pools::mark_for_removal;
 pub use snapshot::{MachineFilter, Snapshot};
@@ -108,11 +112,11 @@ impl Store {
     }
 
     pub async fn read(&self) -> Result<Snapshot> {
-        Ok(Snapshot { db: self.shared.database.read().await? })
+        Ok(Snapshot { db: self.shared.database.read().await?, roster: None })
     }
 
     async fn write(&self) -> Result<Snapshot> {
-        Ok(Snapshot { db: self.shared.database.write().await? })
+        Ok(Snapshot { db: self.shared.database.write().await?, roster: None })
     }
 
     /// Fails if this is a loop's store, and the environment is no longer that loop's.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use hostler_model::catalog::Fetched;
 use hostler_model::census::{Census, Slot};
@@ -11,6 +12,7 @@ use hostler_model::ids::MachineId;
 use hostler_model::launch::Launch;
 use hostler_model::machine::{Machine, Phase};
 use hostler_model::ports::Ports;
+use hostler_model::servers::Roster;
 use hostler_model::spec::{Demand, Spec};
 use hostler_model::stray::Stray;
 use hostler_model::{Invalid, invalid};
@@ -25,6 +27,8 @@ type CountRow = (String, String, String, String, bool, bool, i64);
 
 pub struct Snapshot {
     pub(crate) db: Db,
+    /// Read once, however many environments are asked about.
+    pub(crate) roster: Option<Arc<Roster>>,
 }
 
 #[derive(Clone, Debug, Default)]

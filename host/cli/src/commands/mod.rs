@@ -1,4 +1,5 @@
 pub mod apply;
+pub mod backup;
 pub mod demo;
 pub mod env;
 pub mod events;
@@ -7,6 +8,7 @@ pub mod inventory;
 pub mod machine;
 pub mod machine_add;
 pub mod machine_ssh;
+pub mod manual;
 pub mod orphan;
 pub mod pool;
 pub mod port;

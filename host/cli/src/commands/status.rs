@@ -92,10 +92,11 @@ pub fn environments(environments: &[EnvironmentView]) -> String {
             output::counts(&one.counts),
             if one.volumes > 0 { one.volumes.to_string() } else { String::new() },
             output::zones(&one.zones),
+            one.server.clone().unwrap_or_default(),
         ]
     };
     let table = output::table(
-        ["ENVIRONMENT", "PROVIDER", "STATE", "MACHINES", "VOLUMES", "ZONES"],
+        ["ENVIRONMENT", "PROVIDER", "STATE", "MACHINES", "VOLUMES", "ZONES", "SERVER"],
         environments.iter().map(row),
     );
     let remarks: Vec<_> = environments.iter().flat_map(remarks).collect();
@@ -103,8 +104,9 @@ pub fn environments(environments: &[EnvironmentView]) -> String {
 }
 
 fn remarks(environment: &EnvironmentView) -> Vec<String> {
-    let EnvironmentView { name, state, message, reasons, .. } = environment;
+    let EnvironmentView { name, state, message, reasons, disagreement, .. } = environment;
     let state = message.iter().map(|message| format!("{name} is {state}: {message}"));
+    let state = state.chain(disagreement.iter().map(|words| format!("{name}: {words}")));
     state.chain(reasons.iter().map(output::obstacle)).chain(remains(environment)).collect()
 }
 

@@ -5,7 +5,6 @@ mod identity;
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,7 +45,7 @@ pub struct Reloader {
 struct InForce {
     deployment: Arc<Deployment>,
     assignments: BTreeMap<String, Assignment>,
-    listen: Option<SocketAddr>,
+    server: Option<ServerConfig>,
     listener_error: Option<String>,
 }
 
@@ -99,8 +98,8 @@ impl Reloader {
         loader.reload(again).await;
     }
 
-    pub fn listen(&self) -> Option<SocketAddr> {
-        self.current.borrow().listen
+    pub fn server(&self) -> Option<ServerConfig> {
+        self.current.borrow().server.clone()
     }
 
     pub fn report_listener(&self, error: Option<String>) {
@@ -286,7 +285,7 @@ impl Loader {
             one.configured.host.is_some() || config.environments.contains_key(name)
         });
         self.provisioner.retain(|name| current.assignments.contains_key(name)).await;
-        current.listen = Some(config.server.listen);
+        current.server = Some(config.server.clone());
         for prepared in changed {
             self.assign(prepared, current).await.map_err(|error| error.to_string())?;
         }

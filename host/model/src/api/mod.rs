@@ -60,6 +60,10 @@ pub struct EnvironmentView {
     pub provider: String,
     pub state: EnvironmentState,
     pub message: Option<String>,
+    /// Where servers share a database: the one that runs it, if one does.
+    pub server: Option<String>,
+    /// Which servers have it configured otherwise.
+    pub disagreement: Option<String>,
     /// The mark on everything that is made in the cloud.
     pub id: String,
     /// The account and region, as pinned at first contact.

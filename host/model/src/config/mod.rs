@@ -35,6 +35,9 @@ pub struct Config {
 pub struct ServerConfig {
     #[serde(deserialize_with = "address")]
     pub listen: SocketAddr,
+    /// A PostgreSQL database, which several servers can share. Left out: SQLite in the home folder.
+    #[serde(deserialize_with = "database")]
+    pub database: Option<Url>,
     /// Where machines reach the server. With it set, they check in.
     pub public_url: Option<Url>,
     pub allow_plain_http: bool,
@@ -44,6 +47,7 @@ impl Default for ServerConfig {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 7878).into(),
+            database: None,
             public_url: None,
             allow_plain_http: false,
         }
@@ -123,6 +127,13 @@ fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     duration.ok_or_else(|| {
         D::Error::custom(r#"write a duration from "100ms" to "30d", such as "90s" or "5m""#)
     })
+}
+
+/// The text is not repeated, since it may hold a password.
+fn database<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Url>, D::Error> {
+    let url = Url::parse(String::deserialize(input)?.trim()).ok();
+    let url = url.filter(|url| ["postgres", "postgresql"].contains(&url.scheme()));
+    url.map(Some).ok_or_else(|| D::Error::custom("write it as postgres://USER@HOST/DATABASE"))
 }
 
 fn networks<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<IpNet>, D::Error> {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hostler_model::catalog::Catalog;
+use hostler_model::deployment::Configured;
 use hostler_model::launch::LaunchRequest;
 use hostler_model::manifest::Object;
 use hostler_model::ports::Rule;
@@ -77,6 +78,10 @@ pub struct Cloud {
 impl Cloud {
     pub fn new(provider: Arc<dyn Provider>, timeout: Duration) -> Self {
         Self { provider, timeout, paces: Arc::default() }
+    }
+
+    pub(crate) fn of(configured: &Configured, provider: Arc<dyn Provider>) -> Self {
+        Self::new(provider, configured.config.call_timeout)
     }
 
     fn pace(&self, kind: Kind) -> MutexGuard<'_, Pace> {

@@ -136,7 +136,7 @@ impl Executor {
             store: store.clone(),
             badge: badge.into(),
             name,
-            cloud: Cloud::new(provider, configured.config.call_timeout),
+            cloud: Cloud::of(&configured, provider),
             assignment: 0,
             situation: Situation::new(configured, environment, Instant::now()),
             orders_read: None,
@@ -301,7 +301,7 @@ impl Executor {
 
     fn reassign(&mut self, Assignment { configured, provider }: Assignment) {
         let now = Instant::now();
-        self.cloud = Cloud::new(provider, configured.config.call_timeout);
+        self.cloud = Cloud::of(&configured, provider);
         self.assignment += 1;
         let situation = &mut self.situation;
         situation.configured = configured;

@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::Executor;
+use crate::metrics;
 use crate::plan::{Plan, wanted_groups};
 use crate::situation::{Goal, LastLook, Wait, Want};
 
@@ -213,6 +214,12 @@ impl Executor {
             .filter(|(id, one)| one.phase == Phase::Running && was_starting(*id))
         {
             situation.hindrances.ran(&machine.spec);
+            if machine.instance.as_ref().is_some_and(|one| one.running_since == Some(after.now)) {
+                metrics::ran(
+                    &self.name,
+                    after.now.duration_since(machine.created_at).unsigned_abs(),
+                );
+            }
         }
         let ended = |ledger: &Ledger| {
             let gone = |one: &&Machine| matches!(one.phase, Phase::Lost | Phase::Terminated);

@@ -1,0 +1,1 @@
+//! Tokens, roles, TLS and limits.
