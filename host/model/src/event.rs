@@ -43,6 +43,7 @@ pub enum EventKind {
     Agent,
     Held,
     Environment,
+    Token,
 }
 
 /// One thing that happened, to any number of machines.
@@ -52,6 +53,7 @@ pub struct Event {
     pub sequence: i64,
     #[schema(value_type = String, format = DateTime)]
     pub time: Timestamp,
+    /// Empty for a token's creation or revocation.
     pub environment: String,
     pub kind: EventKind,
     pub machines: MachineIds,

@@ -10,7 +10,8 @@ use hostler_model::invalid;
 use hostler_model::machine::{Machine, Phase};
 use hostler_model::servers::Server;
 use hostler_model::volume::Role;
-use hostler_store::{MachineFilter, Result, Snapshot};
+use hostler_store::tokens::Search;
+use hostler_store::{Result, Snapshot};
 use strum::VariantArray;
 
 use crate::problem::Refusal;
@@ -125,14 +126,17 @@ pub async fn machine_page(
 ) -> std::result::Result<MachinePage, Refusal> {
     let size = page_size(query.limit, 1000)?;
     let phases = Phase::VARIANTS.iter().filter(|phase| Some(phase.status()) == query.status);
-    let filter = MachineFilter {
-        environment: query.environment.as_deref(),
-        phases: &phases.copied().collect::<Vec<_>>(),
-        pool: query.pool.as_deref(),
-        after: query.after,
-        through: None,
+    if query.search.as_ref().is_some_and(|text| text.len() > 255) {
+        return Err(invalid!("`search` has at most 255 bytes").into());
+    }
+    let search = Search {
+        environments: query.environment.clone().map(|name| [name].into()),
+        pools: query.pool.clone().map(|name| [name].into()),
+        phases: query.status.map(|_| phases.copied().collect()),
+        zone: query.zone.as_deref(),
+        text: query.search.as_ref().map(|text| text.trim().to_ascii_lowercase()),
     };
-    let mut found = snapshot.machines(&filter, size + 1).await?;
+    let mut found = snapshot.search_machines(&search, query.after, size + 1).await?;
     let more = found.len() > size;
     found.truncate(size);
     let next = found.last().filter(|_| more).map(|machine| machine.id);

@@ -1,5 +1,7 @@
 //! What people ask for. Each order is one transaction, so it takes effect whole or not at all.
 
+pub(crate) mod receipts;
+
 use std::collections::BTreeMap;
 
 use hostler_model::event::EventKind;

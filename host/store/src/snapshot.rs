@@ -1,5 +1,7 @@
 //! Reads, all from one moment.
 
+pub(crate) mod search;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;

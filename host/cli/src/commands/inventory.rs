@@ -54,8 +54,9 @@ impl Session {
             environment,
             pool,
             status: Some(Status::Running),
-            after: None,
+
             limit: Some(MAX_PAGE),
+            ..MachineQuery::default()
         };
         let (mut hosts, mut groups) = (Map::new(), BTreeMap::<_, Vec<_>>::new());
         loop {

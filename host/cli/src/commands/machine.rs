@@ -31,6 +31,12 @@ pub enum Command {
         /// Only this status: pending, starting, running, stopped, missing, removing or error
         #[arg(long, value_parser = status)]
         status: Option<Status>,
+        /// Only this zone
+        #[arg(long)]
+        zone: Option<String>,
+        /// Only those with this in their id, name, instance id or DNS name
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
     },
     /// Show all about one machine
     Show {
@@ -117,11 +123,13 @@ impl Session {
         match command {
             Command::Add(options) => self.add(*options).await,
             Command::Remove(options) => self.remove(options).await,
-            Command::List { environment, pool, status } => {
+            Command::List { environment, pool, status, zone, search } => {
                 self.list(MachineQuery {
                     environment,
                     pool,
                     status,
+                    zone,
+                    search,
                     after: None,
                     limit: Some(MAX_PAGE),
                 })

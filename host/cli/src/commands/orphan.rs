@@ -44,7 +44,7 @@ fn table(orphans: &[OrphanView]) -> String {
 
 impl Session {
     async fn orphans(&self, environment: Option<String>) -> Result<Vec<OrphanView>> {
-        self.client.get(&["orphans"], &OrphanQuery { environment }).await
+        self.client.get(&["orphans"], &OrphanQuery { environment, ..OrphanQuery::default() }).await
     }
 
     pub(super) async fn orphan(&self, command: Command) -> Result<()> {

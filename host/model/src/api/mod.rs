@@ -2,6 +2,7 @@
 
 mod agents;
 mod pools;
+mod tokens;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 
 pub use agents::*;
 pub use pools::*;
+pub use tokens::*;
 pub use volumes::*;
 
 use crate::catalog::Hardware;
@@ -167,6 +169,9 @@ pub struct MachineQuery {
     pub environment: Option<String>,
     pub pool: Option<String>,
     pub status: Option<Status>,
+    pub zone: Option<String>,
+    /// Part of an id, name, instance id or DNS name, in any case; at most 255 bytes.
+    pub search: Option<String>,
     pub after: Option<MachineId>,
     /// 1,000 unless given; at most 5,000.
     pub limit: Option<u32>,
@@ -333,6 +338,17 @@ pub struct EventQuery {
     pub timeout_ms: Option<u64>,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct StreamQuery {
+    pub environment: Option<String>,
+    /// An id, or the name of a machine that still exists.
+    pub machine: Option<String>,
+    /// Events after this sequence number, unless `Last-Event-ID` is given. Left out: from now on.
+    pub after: Option<i64>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct OrphanView {
     pub environment: String,
@@ -349,6 +365,16 @@ pub struct OrphanView {
 #[into_params(parameter_in = Query)]
 pub struct OrphanQuery {
     pub environment: Option<String>,
+    pub after: Option<String>,
+    /// 1,000 unless given; at most 5,000.
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct OrphanPage {
+    pub orphans: Vec<OrphanView>,
+    /// Pass this as `after` for more.
+    pub next: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

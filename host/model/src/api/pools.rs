@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::AddMachines;
 use crate::environment::Reason;
@@ -98,4 +98,15 @@ pub struct PoolView {
 #[serde(deny_unknown_fields)]
 pub struct ScalePool {
     pub count: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PoolQuery {
+    pub environment: Option<String>,
+    /// The name of the last pool on the page before.
+    pub after: Option<String>,
+    /// 5,000 unless given, and at most.
+    pub limit: Option<u32>,
 }

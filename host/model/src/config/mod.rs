@@ -6,6 +6,7 @@ mod urls;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -41,6 +42,11 @@ pub struct ServerConfig {
     /// Where machines reach the server. With it set, they check in.
     pub public_url: Option<Url>,
     pub allow_plain_http: bool,
+    /// In PEM, the server's own certificate first. With these two it speaks only TLS.
+    pub tls_certificate_file: Option<PathBuf>,
+    pub tls_key_file: Option<PathBuf>,
+    /// For each token. Left out: the server's default.
+    pub requests_per_second: Option<NonZeroU32>,
 }
 
 impl Default for ServerConfig {
@@ -50,6 +56,9 @@ impl Default for ServerConfig {
             database: None,
             public_url: None,
             allow_plain_http: false,
+            tls_certificate_file: None,
+            tls_key_file: None,
+            requests_per_second: None,
         }
     }
 }
@@ -156,9 +165,15 @@ impl Config {
     }
 
     fn check(&self) -> Result<(), Mistake> {
-        if !self.server.listen.ip().is_loopback() && !self.server.allow_plain_http {
-            let cause = "beyond loopback the API's token would travel unencrypted; put a TLS proxy \
-                         in front, or set `allow-plain-http = true`";
+        let tls = self.server.tls_certificate_file.is_some();
+        if tls != self.server.tls_key_file.is_some() {
+            let given = if tls { "tls-certificate-file" } else { "tls-key-file" };
+            let cause = "TLS needs both `tls-certificate-file` and `tls-key-file`";
+            return Err(Mistake::at(["server", given], cause));
+        }
+        if !self.server.listen.ip().is_loopback() && !tls && !self.server.allow_plain_http {
+            let cause = "beyond loopback the API's tokens would travel unencrypted; set \
+                         `tls-certificate-file` and `tls-key-file`, or `allow-plain-http = true`";
             return Err(Mistake::at(["server", "listen"], cause));
         }
         if let Some(url) = &self.server.public_url {
@@ -236,6 +251,7 @@ mod tests {
             ("audit-interval = 60", "line 4: write a duration"),
             ("[environments.b]", "line 4: environments.b: the key `provider` is missing"),
             ("[server]\nlisten = \"0.0.0.0:1\"", "line 5: server.listen: beyond loopback"),
+            ("[server]\ntls-key-file = \"key.pem\"", "line 5: server.tls-key-file: TLS needs both"),
             ("credentials = { type = \"aws\", regon = \"x\" }", "did you mean `region`?"),
         ] {
             let error = parse(&format!("{head}{tail}")).unwrap_err();
