@@ -5,12 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import ec2, sandbox
-from .hostler import Cost, serving
+from . import ec2, reads, sandbox
+from .hostler import DUMMY, Cost, serving
 
 Costs = dict[str, Cost]
-DUMMY = 'provider = "dummy"\nmax-machines = 1000000'
-PARTS = ("floor", "tofu", "scale", "pools", "sandbox")
+PARTS = ("floor", "tofu", "scale", "pools", "reads", "sandbox")
 
 
 def median(runs: int, measure: Callable[[], Costs]) -> Costs:
@@ -101,6 +100,7 @@ def main() -> None:
     parser.add_argument("binary", type=Path)
     parser.add_argument("--only", action="append", choices=PARTS, help="repeatable; default: all")
     parser.add_argument("--runs", type=int, default=3, help="of all but OpenTofu, which runs once")
+    parser.add_argument("--machines", type=int, default=100_000, help="the large fleet of `reads`")
     arguments = parser.parse_args()
     binary, parts = arguments.binary.resolve(), arguments.only or PARTS
     if "floor" in parts or "tofu" in parts:
@@ -111,6 +111,8 @@ def main() -> None:
         scale(binary, arguments.runs)
     if "pools" in parts:
         pools(binary, arguments.runs)
+    if "reads" in parts:
+        reads.run(binary, 1000, arguments.machines)
     if "sandbox" in parts:
         sandbox.run(binary)
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+DUMMY = 'provider = "dummy"\nmax-machines = 1000000'
 SAMPLE_S = 0.05
 
 

@@ -43,6 +43,10 @@ impl Options {
             Format::Json => log.json().flatten_event(true).with_span_list(false).boxed(),
         };
         tracing_subscriber::registry().with(log).with(is_safe).with(filter).init();
+        if matches!(self.log_format, Format::Json) {
+            // Rust's own report is several lines of text, which a collector would drop.
+            std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+        }
         Ok(())
     }
 }

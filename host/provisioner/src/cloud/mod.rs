@@ -1,4 +1,4 @@
-//! The one wrapper around a provider: time-outs, pacing, the retrying of reads, and paging.
+//! The one wrapper around a provider: time-outs, pacing, the retrying of reads, paging and metrics.
 
 mod paging;
 
@@ -17,6 +17,7 @@ use hostler_model::provider::{
 use hostler_model::storage::{CloudVolume, Storage, VolumeRequest};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::metrics::Meter;
 use paging::Pages;
 pub use paging::{Listed, Listing};
 
@@ -73,15 +74,18 @@ pub struct Cloud {
     provider: Arc<dyn Provider>,
     timeout: Duration,
     paces: Arc<[Mutex<Pace>; 4]>,
+    /// None where it serves no environment.
+    meter: Option<Meter>,
 }
 
 impl Cloud {
     pub fn new(provider: Arc<dyn Provider>, timeout: Duration) -> Self {
-        Self { provider, timeout, paces: Arc::default() }
+        Self { provider, timeout, paces: Arc::default(), meter: None }
     }
 
     pub(crate) fn of(configured: &Configured, provider: Arc<dyn Provider>) -> Self {
-        Self::new(provider, configured.config.call_timeout)
+        let meter = Some(Meter::new(&configured.name));
+        Self { meter, ..Self::new(provider, configured.config.call_timeout) }
     }
 
     fn pace(&self, kind: Kind) -> MutexGuard<'_, Pace> {
@@ -99,7 +103,15 @@ impl Cloud {
             if turn > now {
                 sleep_until(turn).await;
             }
-            let Ok(outcome) = timeout(self.timeout, call()).await else {
+            let outcome = timeout(self.timeout, call()).await;
+            if let Some(meter) = &self.meter {
+                let error = match &outcome {
+                    Ok(answer) => answer.as_ref().err().map(|error| error.kind),
+                    Err(_) => Some(ErrorKind::Uncertain),
+                };
+                meter.called(name, turn - now, turn.elapsed(), error);
+            }
+            let Ok(outcome) = outcome else {
                 tracing::warn!(call = name, "timed out");
                 let limit = humantime::format_duration(self.timeout);
                 return Err(CloudError::uncertain(format!(
