@@ -9,7 +9,10 @@ function moveAmongRows(step) {
 }
 
 const SHORTCUTS = {
-  "/": () => [$("#search").focus(), $("#search").select()],
+  "/": () => {
+    $("#search").focus();
+    $("#search").select();
+  },
   "?": () => $("#help").click(),
   t: () => $("#theme").click(),
   j: () => moveAmongRows(1),

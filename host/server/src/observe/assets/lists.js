@@ -55,9 +55,8 @@ export const events = {
   draw: (events) => card("Events", events.length === PAGE && h("span.quiet", `the latest ${PAGE}`),
     events.length ? table([
       ["When", (one) => when(one.time)],
-      ["Kind", (one) => badge(one.kind), "minor"],
       ["Environment", (one) => one.environment, "minor"],
       ["Machines", (one) => (one.machines ? ids(one.machines) : null)],
-      ["What happened", happened, "prose"],
+      ["What happened", (one) => [badge(one.kind), " ", happened(one)], "prose"],
     ], events.toReversed(), (one) => one.sequence) : empty("Nothing has happened yet")),
 };
