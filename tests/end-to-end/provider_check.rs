@@ -20,6 +20,19 @@ fn check(host: &Host, arguments: &str) -> Value {
     report
 }
 
+/// The usual run's report, with what `--only release` finds in the place of the rule that it skips.
+fn check_with_release(host: &Host, arguments: &str) -> Value {
+    let mut report = check(host, arguments);
+    assert_has(detail(&report, "release"), "--only release");
+    assert_eq!(report["unconfirmed"], Value::Null);
+    let alone = check(host, &format!("{arguments} --only release"));
+    assert_eq!(alone["ok"], true, "{alone:#}");
+    let at = items(&report["findings"]).iter().position(|one| one["rule"] == "release").unwrap();
+    report["findings"][at] = alone["findings"][at].clone();
+    report["unconfirmed"] = alone["unconfirmed"].clone();
+    report
+}
+
 fn rules(report: &Value, verdict: &str) -> Vec<String> {
     let with_verdict = items(&report["findings"]).iter().filter(|one| one["verdict"] == verdict);
     with_verdict.map(|one| text(&one["rule"])).collect()
@@ -57,7 +70,7 @@ fn the_dummy_passes() {
 fn ec2_passes() {
     let lab = Ec2Lab::up();
     let host = lab.unstarted_host("constraints = 'allocate-public-ip=true'");
-    assert_passes(&check(&host, "-e aws"), &["set-options", "read-only"]);
+    assert_passes(&check_with_release(&host, "-e aws"), &["set-options", "read-only"]);
     assert_eq!((lab.live(), lab.groups()), Default::default());
     assert_eq!(lab.call("describe_volumes", &json!({}))["Volumes"], json!([]));
 }
@@ -68,7 +81,10 @@ fn openstack_passes() {
     let (project, host) = (Project::new(), Host::new());
     host.write("clouds.yaml", json!({"clouds": {"lab": {"auth": project.auth()}}}).to_string());
     host.configure(&Project::environment(""));
-    assert_passes(&check(&host, "-e lab"), &["repeated-start", "set-options"]);
+    assert_passes(
+        &check_with_release(&host, "-e lab"),
+        &["repeated-start", "set-options", "read-only"],
+    );
     eventually("the released server went", || project.servers().is_empty());
     project.assert_empty();
 }
@@ -80,7 +96,8 @@ fn lxd_passes() {
     lab.run("lxc profile create extra");
     let host = lab.unstarted_host();
     host.configure(&lab.environment(""));
-    let report = check(&host, r#"-e lxd --live-options {"profiles":["default","extra"]}"#);
+    let report =
+        check_with_release(&host, r#"-e lxd --live-options {"profiles":["default","extra"]}"#);
     assert_passes(&report, &[&PORTS[..], &["public-address"]].concat());
     // It stops nothing without the mark, and yet the released instance is gone.
     assert_eq!(report["unconfirmed"], Value::Null);
@@ -118,16 +135,9 @@ fn a_provider_from_a_file_passes_within_its_plan_and_beside_a_running_server() {
         host.write("draft.wasm", cloud.provider());
         let report =
             check(&host, &format!(r#"draft.wasm {ON_PROBE} --live-options {{"profile":"b"}}"#));
-        assert_passes(&report, &[skipped, &PORTS].concat());
+        assert_passes(&report, &[skipped, &PORTS, &["release"]].concat());
         assert_eq!(detail(&report, "ensure-group"), "the provider does not export `firewall`");
-        assert_eq!(
-            report["unconfirmed"].as_str(),
-            cloud
-                .stopped()
-                .iter()
-                .map(String::as_str)
-                .find(|id| detail(&report, "release").starts_with(id))
-        );
+        assert_eq!((cloud.calls("release"), &report["unconfirmed"]), (0, &Value::Null));
         assert_eq!((cloud.live(), host.count("running")), (host.instance_ids(), 2));
 
         let world = cloud.world();
@@ -295,9 +305,8 @@ fn a_false_claim_of_idempotence_fails() {
 }
 
 #[test]
-fn a_provider_that_keeps_the_mark_or_loses_a_volume_fails() {
-    let (cloud, _) = breaks(&["release", "volume-outlives"], |cloud| {
-        cloud.on("release", |_, _| Ok(json!([])));
+fn a_provider_that_loses_a_volume_fails() {
+    let (cloud, _) = breaks(&["volume-outlives"], |cloud| {
         cloud.on("stop", |world, call| {
             let goes = |to: &Value| items(&call["ids"]).contains(&to["instance"]);
             world.volumes.retain(|_, volume| !items(&volume["attachments"]).iter().any(goes));
@@ -305,6 +314,43 @@ fn a_provider_that_keeps_the_mark_or_loses_a_volume_fails() {
         });
     });
     assert_empty(&cloud);
+}
+
+fn check_release(cloud: &Cloud) -> Value {
+    check(&cloud.unstarted_host(""), &format!("{ON_PROBE} --only release"))
+}
+
+#[test]
+fn a_released_instance_is_stopped_and_named_as_unconfirmed() {
+    let cloud = good_cloud(&[]);
+    let report = check_release(&cloud);
+    assert_eq!((&report["ok"], &report["unconfirmed"]), (&json!(true), &json!("i-001")));
+    assert_eq!((cloud.launched(), &report["plan"]["instances"]), (2, &json!(2)));
+    assert_empty(&cloud);
+}
+
+#[test]
+fn a_provider_that_keeps_the_mark_fails() {
+    let cloud = good_cloud(&[]);
+    cloud.on("release", |_, _| Ok(json!([])));
+    assert_eq!(rules(&check_release(&cloud), "failed"), ["release"]);
+    assert_empty(&cloud);
+}
+
+#[test]
+fn a_released_instance_whose_stop_failed_is_left_whatever_later_stops_answer() {
+    let cloud = good_cloud(&[]);
+    cloud.on("stop", |world, call| {
+        match world.stopped.is_empty() && call["ids"] == json!(["i-001"]) {
+            true => refuse("unauthorized", "policy wants the mark"),
+            false => world.stop(&json!({"ids": ["i-000"]})),
+        }
+    });
+    let report = check_release(&cloud);
+    assert_eq!(rules(&report, "failed"), ["no-leaks"]);
+    assert_eq!(cloud.live(), ["i-001".into()].into());
+    assert_eq!((&report["left"][0]["id"], &report["unconfirmed"]), (&json!("i-001"), &Value::Null));
+    assert_has(&report["left"][0]["why"], "policy wants the mark");
 }
 
 #[test]

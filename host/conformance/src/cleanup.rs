@@ -172,14 +172,14 @@ impl Suite {
 
     /// Without its mark it is absent from lists, whether it runs or not. Only `terminated` tells.
     async fn confirm_released(&self) {
-        let released = Vec::from_iter(self.holdings.borrow().released.clone());
+        let released =
+            Vec::from_iter(self.holdings.borrow().released.iter().map(|one| one.id.clone()));
         let mut shown =
             self.list_whole::<Instance>(Filter::Ids(released)).await.unwrap_or_default();
         shown.retain(Made::is_gone);
         let mut holdings = self.holdings.borrow_mut();
         // One that could not be stopped is named among what is left.
         let accounted_for = &holdings.of_kind(Instance::KIND) | &ids(&shown);
-        let has_no_cloud = self.subject.manifest.endpoints.is_empty();
-        holdings.released.take_if(|id| has_no_cloud || accounted_for.contains(id));
+        holdings.released.take_if(|one| !self.calls_a_cloud() || accounted_for.contains(&one.id));
     }
 }

@@ -18,7 +18,6 @@ struct State {
     loss: Loss,
     /// For the next write: to say that it has come, and to hear that it may go on.
     hold: Option<(oneshot::Sender<()>, oneshot::Receiver<()>)>,
-    has_seen_write: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -42,7 +41,6 @@ impl Interference for Faults {
         if !may_write(method) {
             return;
         }
-        self.state().has_seen_write = true;
         let hold = self.state().hold.take();
         if let Some((has_come, may_go_on)) = hold {
             _ = has_come.send(());
@@ -67,10 +65,6 @@ impl Faults {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn has_seen_write(&self) -> bool {
-        self.state().has_seen_write
-    }
-
     /// Runs a call that loses one reply after `spared` others. False if it had too few.
     pub(crate) async fn losing_in_read<T>(
         &self,
@@ -91,17 +85,18 @@ impl Faults {
         (call.await, self.disarm())
     }
 
-    /// Holds the call's first write until `meanwhile` has run. None if it made no write.
-    pub(crate) async fn holding_write<T>(
+    /// Holds the call's first write until `meanwhile` has run. That never runs if it makes no write.
+    pub(crate) async fn holding_write<C, T>(
         &self,
-        call: impl Future,
+        call: impl Future<Output = C>,
         meanwhile: impl Future<Output = T>,
-    ) -> Option<T> {
+    ) -> (C, Option<T>) {
         let ((has_come, heard), (let_go, may_go_on)) = (oneshot::channel(), oneshot::channel());
         self.state().hold = Some((has_come, may_go_on));
         let call = async {
-            call.await;
+            let answer = call.await;
             self.disarm();
+            answer
         };
         let meanwhile = async {
             heard.await.ok()?;
@@ -109,7 +104,7 @@ impl Faults {
             _ = let_go.send(());
             Some(outcome)
         };
-        tokio::join!(call, meanwhile).1
+        tokio::join!(call, meanwhile)
     }
 
     /// True if a reply was lost.

@@ -137,6 +137,7 @@ impl Suite {
         let (findings, holdings) = (self.findings.borrow().clone(), self.holdings.borrow());
         let (left, interrupted) = (holdings.leftovers(), self.interrupted.get());
         let all_hold = findings.iter().all(|one| one.verdict != Verdict::Failed);
+        let stopped = holdings.released.as_ref().filter(|one| one.why_left.is_none());
         Report {
             mark: self.subject.mark.clone(),
             ok: all_hold && left.is_empty() && !interrupted,
@@ -144,7 +145,7 @@ impl Suite {
             plan: self.plan(),
             findings,
             left,
-            unconfirmed: holdings.released.clone(),
+            unconfirmed: stopped.map(|one| one.id.clone()),
         }
     }
 
@@ -192,8 +193,21 @@ impl Suite {
                 .map(|why| why + ", and the constraints lack `allocate-public-ip=true`"),
             Part::Options => needs(Interface::LiveOptions),
             Part::Volumes => needs(Interface::Storage),
+            // A provider, or the account's policy, may refuse to stop what lacks the mark. That shows
+            // only once it is too late.
+            Part::Release if self.calls_a_cloud() && !self.is_chosen_alone(part) => {
+                Some("it may leave an instance running, so it needs `--only release`".into())
+            }
             Part::Instances | Part::LostReplies | Part::Release => None,
         }
+    }
+
+    fn is_chosen_alone(&self, part: Part) -> bool {
+        self.choices.parts.is_subset(&[Part::Account, part, Part::Cleanup].into())
+    }
+
+    fn calls_a_cloud(&self) -> bool {
+        !self.subject.manifest.endpoints.is_empty()
     }
 
     fn manages_ports(&self) -> bool {
@@ -203,7 +217,7 @@ impl Suite {
     fn plan(&self) -> Option<Plan> {
         let template = self.template.get()?;
         let runs = |part| u32::from(self.why_not(part).is_none());
-        let sharers = [Part::LostReplies, Part::Ports, Part::Options, Part::Volumes];
+        let sharers = [Part::LostReplies, Part::Ports, Part::Options, Part::Release, Part::Volumes];
         let shared = u32::from(sharers.into_iter().any(|part| runs(part) > 0));
         let instances = (runs(Part::Instances) * self.choices.instances).max(shared)
             + runs(Part::LostReplies) * faults::MOST_LOSSES

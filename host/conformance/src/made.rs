@@ -39,7 +39,14 @@ pub struct Holdings {
     /// What the provider shows under our mark, and the suite did not make or cannot remove.
     pub strays: Vec<Leftover>,
     /// The instance whose mark was taken off, until the cloud calls it terminated.
-    pub released: Option<String>,
+    pub released: Option<Released>,
+}
+
+pub struct Released {
+    pub id: String,
+    /// None once the stop that began before its release has succeeded. A later stop shows nothing,
+    /// since a provider may answer success for what lacks the mark.
+    pub why_left: Option<String>,
 }
 
 impl Holdings {
@@ -73,7 +80,12 @@ impl Holdings {
             id: format!("with the nonce {nonce}"),
             why: "it may have been created, and could not be looked for".into(),
         });
-        standing.chain(in_doubt).chain(self.strays.iter().cloned()).collect()
+        let released = self.released.iter().filter_map(|Released { id, why_left }| {
+            let is_named = self.standing.contains_key(&(Instance::KIND, id.clone()));
+            let why = why_left.clone().filter(|_| !is_named)?;
+            Some(Leftover { kind: Instance::KIND, id: id.clone(), why })
+        });
+        standing.chain(in_doubt).chain(released).chain(self.strays.iter().cloned()).collect()
     }
 }
 

@@ -39,7 +39,7 @@ impl fmt::Display for Plan {
             write!(out, ", {} of {}", count(self.volumes, "volume"), Mib(self.volume_mib))?;
         }
         if self.releases {
-            write!(out, ", take the mark off one instance")?;
+            write!(out, ", take the mark off one instance (which may then be left to you)")?;
         }
         write!(out, ", and remove it all")
     }
@@ -92,7 +92,7 @@ pub struct Report {
     pub plan: Option<Plan>,
     pub findings: Vec<Finding>,
     pub left: Vec<Leftover>,
-    /// The released instance, where it was stopped and the provider cannot show that it is gone.
+    /// The released instance, where its stop succeeded and the provider cannot show that it is gone.
     pub unconfirmed: Option<String>,
 }
 

@@ -2,50 +2,63 @@
 
 use std::slice::from_ref;
 
-use hostler_model::provider::{Filter, Instance};
+use hostler_model::provider::{CloudResult, Failure, Filter, Instance};
 
-use crate::made::Made;
+use crate::made::{Made, Released};
 use crate::patience::seen;
-use crate::report::{Outcome, Trial, Unmet, require};
+use crate::report::{Outcome, Trial, Unmet, describe, require};
 use crate::{Rule, Suite};
+
+fn of_one(outcome: CloudResult<Vec<Failure>>) -> CloudResult<()> {
+    outcome?.into_iter().next().map_or(Ok(()), |failure| Err(failure.error))
+}
 
 impl Suite {
     pub(crate) async fn release(&self) -> Option<()> {
         self.check(Rule::Release, self.releases()).await
     }
 
-    /// A careful provider stops nothing that lacks the mark. So the stop begins first, and its
-    /// write is held up, after any look at the mark, until the release has been tried.
     async fn releases(&self) -> Outcome {
+        let bystander = self.shared_instance().await?;
         let request = self.request(1).await?;
         let id = self.start_one(&request).await?;
-        let faults = &self.subject.faults;
         let _uninterrupted = self.uninterrupted.lock().await;
         let release = self.takes_mark_off(&id, &request.nonce);
-        if faults.has_seen_write() {
-            let unheld =
-                || Unmet::Untried("the provider stops with no HTTP request that writes".into());
-            faults
-                .holding_write(self.cloud.stop(from_ref(&id)), release)
-                .await
-                .ok_or_else(unheld)??;
-        } else {
-            release.await?;
+        match self.calls_a_cloud() {
+            true => self.during_stop(&id, release).await?,
+            false => release.await?,
         }
-        let other = self.shared.borrow().clone();
-        if let Some(other) = other {
-            self.until_running(&other).await?;
-        }
+        self.until_running(&bystander).await?;
         Ok(format!("{id} is no longer listed"))
     }
 
+    /// A careful provider stops nothing that lacks the mark. So the stop begins first, and its
+    /// write is held up, after any look at the mark, until the release has been tried.
+    async fn during_stop(
+        &self,
+        id: &String,
+        release: impl Future<Output = Trial<()>>,
+    ) -> Trial<()> {
+        let stop = self.cloud.stop(from_ref(id));
+        let (stopped, released) = self.subject.faults.holding_write(stop, release).await;
+        let stopped = of_one(stopped);
+        let Some(released) = released else {
+            stopped?;
+            return Err(Unmet::Untried(
+                "the provider stops with no HTTP request that writes".into(),
+            ));
+        };
+        let why_left = stopped
+            .err()
+            .map(|error| format!("its mark is off, and its stop failed with {}", describe(&error)));
+        self.holdings.borrow_mut().released = Some(Released { id: id.clone(), why_left });
+        released
+    }
+
     async fn takes_mark_off(&self, id: &String, nonce: &str) -> Trial<()> {
-        self.holdings.borrow_mut().released = Some(id.clone());
-        self.twice(async || {
-            let failures = self.cloud.release(from_ref(id)).await?;
-            failures.into_iter().next().map_or(Ok(()), |failure| Err(failure.error))
-        })
-        .await?;
+        let why_left = Some("its mark may be off, and its stop has not been answered".into());
+        self.holdings.borrow_mut().released = Some(Released { id: id.clone(), why_left });
+        self.twice(async || of_one(self.cloud.release(from_ref(id)).await)).await?;
         for filter in [Filter::All, Filter::Nonce(nonce.into()), Filter::Ids(vec![id.clone()])] {
             self.until(async || {
                 let all = self.list_whole::<Instance>(filter.clone()).await?;
