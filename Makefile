@@ -6,14 +6,21 @@ LINTERS := target/linters
 TOOLS := target/tools
 OPENSTACK := tests/labs/openstack/lab
 LAB_TESTS := cargo test --locked --workspace --test end-to-end -- --ignored --test-threads 1
+BINARY := target/release/hostler
+DIST := dist
+REVISION := 1
 
-.PHONY: demo build test test-labs lint bench wasm-target
+.PHONY: demo build dist test test-labs test-install lint bench wasm-target
 
 demo: wasm-target
 	cargo run --locked --package hostler -- demo
 
 build: wasm-target
 	cargo build --locked --release --package hostler
+
+# A tarball and a .deb. To pack a binary that is built already: make dist BINARY=path
+dist: $(if $(filter file,$(origin BINARY)),build)
+	packaging/dist "$(BINARY)" "$(DIST)" "$(REVISION)"
 
 test: wasm-target
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
@@ -27,6 +34,12 @@ test-labs: wasm-target $(TOOLS)/installed
 	lab=$$(mktemp -d) && trap '$(OPENSTACK) down $$lab; rm -rf $$lab' EXIT && \
 	$(OPENSTACK) up $$lab && $(LAB_TESTS) --skip short_tokens && \
 	$(OPENSTACK) down $$lab && LAB_TOKEN_SECONDS=60 $(OPENSTACK) up $$lab && $(LAB_TESTS) short_tokens
+
+# Installs the last commit as a user would, away from the checkout. It is a release build from nothing.
+test-install: wasm-target
+	root=$$(mktemp -d) && trap 'rm -rf "$$root"' EXIT && \
+	export RUSTUP_TOOLCHAIN=$$(rustc --print sysroot) && cd "$$root" && \
+	cargo install --locked --git "file://$(CURDIR)" --root "$$root" hostler && bin/hostler demo
 
 lint: wasm-target $(LINTERS)/installed
 	cargo fmt --all --check
