@@ -1,10 +1,10 @@
-//! Containers on machines, and the changing of options. No made-up address is within the
-//! `container-networks` here, so none is dialled.
+//! Containers on machines, and the changing of options. Outside the lab, no made-up address
+//! is within the `container-networks`, so none is dialled.
 
 use serde_json::json;
 
 use crate::check_in::{post, secret, user_data};
-use crate::support::{Cloud, Host, assert_has, eventually, refuse};
+use crate::support::{Cloud, Host, LxdLab, assert_has, eventually, refuse, text};
 
 const NETWORKS: &str = "container-networks = ['127.77.0.0/16']\ndetach-timeout = '1s'";
 
@@ -152,4 +152,54 @@ fn a_change_of_options_outlasts_failures_and_a_restart() {
     cloud.behave("set-options");
     host.settle();
     assert_has(&cloud.world().instances["i-000"]["options"], "blue");
+}
+
+/// A dummy machine at the lab's address stands for the host, and its user data runs in the lab.
+#[test]
+#[ignore = "needs the LXD lab: make test-labs"]
+fn a_container_runs_on_a_real_lxd_takes_a_profile_and_goes_before_its_host() {
+    let lab = LxdLab::up().with_debian();
+    lab.run("lxc profile create extra");
+    let host = lab.public_host(&Host::demo(
+        "settings.log-user-data = true\ncontainer-networks = ['127.0.0.1']\ncontainers.image = 'debian'",
+    ));
+    host.run("machine add --containers --option address=127.0.0.1 --wait");
+    host.run("machine add --on 0");
+    host.until_message("0/lxd/0", "waiting for machine 0 to check in");
+
+    for folder in ["var/lib/cloud/data", "usr/local/bin"] {
+        std::fs::create_dir_all(host.path(folder)).unwrap();
+    }
+    host.write("var/lib/cloud/data/instance-id", text(&host.machine("0")["instance_id"]));
+    let log = host.log();
+    let lines = log
+        .lines()
+        .filter_map(|line| line.split_once("user data|")?.1.rsplit_once(" environment="));
+    let data: String = lines.map(|(line, _)| format!("{line}\n")).collect();
+    let scripts = data.split("\n--").filter_map(|part| Some(&part[part.find("#!")?..]));
+    for (program, script) in ["sh", "python3"].into_iter().zip(scripts) {
+        let root = host.path("").display().to_string();
+        lab.run(&format!(
+            "env HOSTLER_AGENT_ROOT={root} {program} {}",
+            host.write("script", script)
+        ));
+    }
+
+    host.run("wait --ready --timeout 3m");
+    let container = host.machine("0/lxd/0");
+    assert_eq!(
+        (&container["host"], &container["agent"]["state"]),
+        (&json!("0"), &json!("started"))
+    );
+    assert_eq!(lab.instances()[0]["name"], container["instance_id"]);
+    host.run(r#"machine set 0/lxd/0 --option profiles=["default","extra"] --wait"#);
+    assert_eq!(lab.instances()[0]["profiles"], json!(["default", "extra"]));
+    host.fails(r#"machine set 0/lxd/0 --option profiles=["default","absent"] --wait"#);
+    assert_has(host.run("status"), "cannot change its options");
+    host.run("machine remove 0/lxd/0 --wait");
+    assert_eq!(lab.instances().len(), 0);
+
+    assert_has(host.run("machine add --on 0 --image busybox --wait"), "0/lxd/1");
+    host.run("machine remove 0 --force --wait");
+    assert_eq!((lab.instances().len(), host.machines().len()), (0, 0));
 }

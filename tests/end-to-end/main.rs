@@ -27,6 +27,7 @@ mod ports;
 mod provider_check;
 mod sandbox;
 mod servers;
+mod store;
 mod stuck;
 mod support;
 mod throttling;

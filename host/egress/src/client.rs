@@ -12,7 +12,7 @@ use reqwest::{Certificate, redirect};
 use url::Url;
 
 use crate::certificate::{self, ClientCertificate};
-use crate::{Error, MAX_REPLY_BYTES};
+use crate::{Error, MAX_REPLY_BYTES, Permit};
 
 #[derive(Default)]
 pub struct Client {
@@ -88,6 +88,11 @@ impl Client {
         let place = url.origin().ascii_serialization();
         let (head, body) = request.into_parts();
         let request = self.pool(&url)?.request(head.method, url).headers(head.headers).body(body);
+        if head.extensions.get().is_some_and(|Permit(holds)| !holds()) {
+            return Err(Error::Unreachable(
+                "this server's lease on the environment has run out".into(),
+            ));
+        }
         let reply = request.send().await.map_err(|error| {
             if self.certificate.is_some()
                 && let Some(refusal) = certificate::refusal(&error, &place)

@@ -12,6 +12,7 @@ mod secret;
 mod setup;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{self, HeaderName};
@@ -65,9 +66,14 @@ pub struct Access {
 
 /// One environment's way out.
 pub struct Egress {
-    client: Client,
-    route: Route,
+    client: Arc<Client>,
+    route: Arc<Route>,
+    permit: Option<Permit>,
 }
+
+/// Asked at the last moment before a request leaves.
+#[derive(Clone)]
+struct Permit(Arc<dyn Fn() -> bool + Send + Sync>);
 
 enum Route {
     Granted(Grants, Credential),
@@ -77,8 +83,18 @@ enum Route {
 }
 
 impl Egress {
+    fn over(client: Client, route: Route) -> Self {
+        Self { client: Arc::new(client), route: Arc::new(route), permit: None }
+    }
+
+    /// The same way out, which sends nothing once the environment's lease may have passed on.
+    #[must_use]
+    pub fn while_leased(&self, holds: Arc<dyn Fn() -> bool + Send + Sync>) -> Self {
+        Self { client: self.client.clone(), route: self.route.clone(), permit: Some(Permit(holds)) }
+    }
+
     pub async fn access(&self) -> Result<Access, Error> {
-        match &self.route {
+        match &*self.route {
             Route::Granted(grants, _) => {
                 Ok(Access { endpoints: grants.endpoints().clone(), account: BTreeMap::new() })
             }
@@ -95,7 +111,10 @@ impl Egress {
         for name in RESERVED_HEADERS {
             request.headers_mut().remove(name);
         }
-        match &self.route {
+        if let Some(permit) = self.permit.clone() {
+            request.extensions_mut().insert(permit);
+        }
+        match &*self.route {
             Route::Granted(grants, credential) => {
                 let url = grants.check(request.uri())?;
                 let secrets = credential.apply(&url, &mut request).await?;
@@ -110,7 +129,7 @@ impl Egress {
     /// A refusal also has the account checked, so a new one cannot quietly lead elsewhere.
     pub async fn forget_credential(&self) {
         self.client.forget_certificate();
-        if let Route::Granted(_, credential) = &self.route {
+        if let Route::Granted(_, credential) = &*self.route {
             credential.forget().await;
         }
     }

@@ -21,7 +21,7 @@ fn in_credentials(cause: String) -> Mistake {
 impl Egress {
     /// Leads nowhere, and says why.
     pub fn closed(why: String) -> Self {
-        Self { client: Client::default(), route: Route::Closed(why) }
+        Self::over(Client::default(), Route::Closed(why))
     }
 
     /// Calls no cloud. `needed` names the endpoints that the provider calls, and relative paths
@@ -92,10 +92,10 @@ impl Egress {
                 let choice = Choice { cloud, file: located(&file), region, interface };
                 let cloud =
                     OpenStack::new(choice, endpoints, needed, config.allow_plain_http, &mut client);
-                return Ok(Self {
+                return Ok(Self::over(
                     client,
-                    route: Route::OpenStack(Box::new(cloud.map_err(in_credentials)?)),
-                });
+                    Route::OpenStack(Box::new(cloud.map_err(in_credentials)?)),
+                ));
             }
         };
 
@@ -108,6 +108,6 @@ impl Egress {
             )));
         }
         let grants = Grants::new(endpoints, config.allow_plain_http).map_err(in_endpoints)?;
-        Ok(Self { client, route: Route::Granted(grants, credential) })
+        Ok(Self::over(client, Route::Granted(grants, credential)))
     }
 }

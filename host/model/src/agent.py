@@ -69,6 +69,8 @@ def main(verb: str = "", *words: str) -> None:
     }
     if verb not in calls:
         sys.exit(__doc__)
+    if not os.access(TOKEN, os.R_OK):
+        sys.exit("hostler-agent: run it as root")
     call(calls[verb][0], TOKEN.read_text(), calls[verb][1])
 
 

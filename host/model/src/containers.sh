@@ -17,6 +17,7 @@ lxd waitready --timeout 300
 cat >"$state/hostler-client.crt" <<'END'
 @CERTIFICATE@
 END
-lxc config trust add "$state/hostler-client.crt"
+# A second run finds it trusted already.
+[ -e "$state/hostler-lxd.json" ] || lxc config trust add "$state/hostler-client.crt"
 lxc query /1.0 >"$state/hostler-lxd.new"
 mv "$state/hostler-lxd.new" "$state/hostler-lxd.json"

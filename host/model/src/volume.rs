@@ -195,7 +195,7 @@ pub struct Volume {
     /// The decision to delete it. No such call is made without it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub removing: bool,
-    /// The cloud has accepted a call to delete it.
+    /// It was seen free after that decision, so a call to delete it may have been made.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deleted: bool,
     /// What the cloud said, or what became of it.

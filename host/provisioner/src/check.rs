@@ -26,7 +26,7 @@ impl Findings {
 
 /// The environment's loop is told, so that it takes up a newer catalog or another account.
 pub async fn check(store: &Store, assignment: &Assignment, spec: &Spec) -> Result<Vec<Finding>> {
-    let (configured, cloud) = (&assignment.configured, assignment.cloud());
+    let (configured, cloud) = (&assignment.configured, assignment.cloud(store).await?);
     let pinned = store.read().await?.environment(&configured.name).await?.identity;
     let (mut findings, mut fetched) = (Findings::default(), None);
     match cloud.identify().await {

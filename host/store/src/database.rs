@@ -1,7 +1,7 @@
 //! The connections to SQLite or PostgreSQL, and all that differs between the two.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sqlx::migrate::{MigrateError, Migration, Migrator};
@@ -93,14 +93,26 @@ async fn begin(pool: &PgPool, statement: &'static str) -> Result<Db> {
     Ok(Db::Postgres(pool.begin_with(statement).await?))
 }
 
+/// That of the last migration.
+pub fn version() -> i64 {
+    sqlx::migrate!().iter().map(|migration| migration.version).max().unwrap_or_default()
+}
+
+/// SQLite reads every page to do this, and with them what is still in the write-ahead log.
+pub async fn copy_file(from: &Path, to: &Path) -> Result<()> {
+    let mut source = SqliteConnectOptions::new().filename(from).read_only(true).connect().await?;
+    sqlx::query("VACUUM INTO $1").bind(to.to_string_lossy()).execute(&mut source).await?;
+    Ok(source.close().await?)
+}
+
 impl Database {
     /// `session` names this process's connections to PostgreSQL.
-    pub async fn open(location: &Location, session: &str) -> Result<Self> {
+    pub async fn open(location: &Location, session: &str, migrate: bool) -> Result<Self> {
         match location {
             Location::File(path) => {
                 let options = SqliteConnectOptions::new()
                     .filename(path)
-                    .create_if_missing(true)
+                    .create_if_missing(migrate)
                     .journal_mode(SqliteJournalMode::Wal)
                     .synchronous(SqliteSynchronous::Full)
                     .busy_timeout(Duration::from_secs(30))
@@ -109,7 +121,9 @@ impl Database {
                 let writer = pool(1, 300)
                     .connect_with(options.clone().pragma("cache_size", "-16384"))
                     .await?;
-                sqlx::migrate!().run(&writer).await.map_err(migration_error)?;
+                if migrate {
+                    sqlx::migrate!().run(&writer).await.map_err(migration_error)?;
+                }
                 let readers =
                     pool(READERS, 300).connect_lazy_with(options.pragma("query_only", "on"));
                 Ok(Self::Sqlite { writer, readers })
@@ -139,7 +153,9 @@ impl Database {
                     Migrator::with_migrations(sqlx::migrate!().iter().map(translate).collect());
                 // Not from a pool, which would hide why it cannot connect.
                 let mut connection = options.connect().await?;
-                migrator.run(&mut connection).await.map_err(migration_error)?;
+                if migrate {
+                    migrator.run(&mut connection).await.map_err(migration_error)?;
+                }
                 connection.close().await?;
                 let lazy = |connections, patience| {
                     pool(connections, patience).connect_lazy_with(options.clone())
@@ -182,6 +198,15 @@ impl Database {
             Some(pool) => begin(pool, "BEGIN; SET LOCAL statement_timeout = '5s'").await,
             None => self.write().await,
         }
+    }
+
+    /// Closes it, and leaves an SQLite database as one file.
+    pub async fn seal(&self) -> Result<()> {
+        if let Self::Sqlite { writer, .. } = self {
+            sqlx::query("PRAGMA journal_mode = DELETE").execute(writer).await?;
+        }
+        self.close().await;
+        Ok(())
     }
 
     pub async fn close(&self) {

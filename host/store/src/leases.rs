@@ -89,6 +89,11 @@ impl Store {
         db.commit().await
     }
 
+    /// A read that waits behind no other.
+    pub async fn read_aside(&self) -> Result<Snapshot> {
+        Ok(Snapshot { db: self.shared.database.begin_aside().await?, roster: None })
+    }
+
     pub async fn leave(&self) -> Result<()> {
         let mut db = self.shared.database.begin_aside().await?;
         sql("DELETE FROM servers WHERE badge = $1").bind(self.badge()).execute(&mut db).await?;

@@ -3,6 +3,7 @@
 //! Reads go through a [`Snapshot`]. Writes go through a [`Transaction`], which belongs to one
 //! environment and is durable once it commits.
 
+mod backup;
 mod containers;
 mod database;
 pub mod history;
@@ -11,6 +12,7 @@ mod notices;
 mod orders;
 mod pools;
 mod provider_state;
+mod retention;
 mod rows;
 mod snapshot;
 mod sql;
@@ -19,6 +21,7 @@ mod transaction;
 mod volumes;
 mod write;
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use hostler_model::Invalid;
@@ -27,6 +30,7 @@ use hostler_model::state::State;
 use sqlx::migrate::MigrateError;
 use tokio::sync::{Notify, watch};
 
+pub use backup::Backup;
 pub use database::Location;
 pub use leases::Lease;
 pub use orders::{Addition, PortScope};
@@ -82,9 +86,28 @@ struct Shared {
 }
 
 impl Store {
+    /// Creates the tables, or brings them up to date.
     pub async fn open(location: impl Into<Location>) -> Result<Self> {
+        Self::connect(&location.into(), true).await
+    }
+
+    /// For a database that a server of this release may be running on.
+    pub async fn open_as_it_is(location: &Location) -> Result<Self> {
+        let store = Self::connect(location, false).await?;
+        let select = sql::sql("SELECT max(version) FROM _sqlx_migrations");
+        match select.value::<i64>(&mut store.read().await?.db).await?.cmp(&database::version()) {
+            Ordering::Equal => Ok(store),
+            Ordering::Greater => Err(Error::TooNew),
+            Ordering::Less => Err(hostler_model::invalid!(
+                "the database is from an earlier release; use that one"
+            )
+            .into()),
+        }
+    }
+
+    async fn connect(location: &Location, migrate: bool) -> Result<Self> {
         let badge = uuid::Uuid::new_v4().simple().to_string()[..8].to_owned();
-        let database = Database::open(&location.into(), &format!("hostler {badge}")).await?;
+        let database = Database::open(location, &format!("hostler {badge}"), migrate).await?;
         let notices = Arc::new(Notices::new(&badge));
         if let Some(pool) = database.aside() {
             tokio::spawn(notices.clone().listen(pool.clone()));
@@ -143,6 +166,11 @@ impl Store {
             (environment.provider, environment.identity) = (provider.into(), None);
         }
         (environment.health, environment.busy) = (Health::Connecting(None), true);
+        if self.is_shared() {
+            // Its loop may be on another server, which then has to get in touch again.
+            transaction.ledger.take_order();
+            transaction.ledger.environment.checked = transaction.ledger.environment.revision;
+        }
         transaction.commit().await
     }
 

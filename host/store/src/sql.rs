@@ -176,7 +176,6 @@ impl Sql {
     }
 
     /// Rows of any shape. `like` has a value of each column's type.
-    #[allow(dead_code)]
     pub async fn table(self, db: &mut Db, like: &[Value]) -> Result<Vec<Vec<Value>>> {
         use sqlx::Row;
         let rows = run!(self, db, sqlx::query, |query, db| {

@@ -59,6 +59,11 @@ impl Dummy {
             change.put(&reservation::key(reservation.number), &reservation)?;
             Ok(reservation)
         })?;
+        if self.settings.log_user_data {
+            String::from_utf8_lossy(&launch.user_data)
+                .lines()
+                .for_each(|line| println!("user data|{line}"));
+        }
         let instances = reservation.instances(0..reservation.members.len(), Duration::MAX);
         Ok(Started { instances, complete: true })
     }

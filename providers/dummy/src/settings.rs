@@ -37,6 +37,8 @@ pub struct Settings {
     pub throttle_share: f64,
     /// Faults repeat if calls arrive in the same order.
     pub seed: u64,
+    /// Write each launch's user data, secrets and all, to the log, for you to run by hand.
+    pub log_user_data: bool,
 }
 
 impl Default for Settings {
@@ -53,6 +55,7 @@ impl Default for Settings {
             drop_share: 0.0,
             throttle_share: 0.0,
             seed: 0,
+            log_user_data: false,
         }
     }
 }

@@ -116,9 +116,13 @@ impl Host {
     }
 
     pub fn terminate(&mut self) -> ExitStatus {
-        let mut server = self.server.take().unwrap();
-        output(Command::new("sh").args(["-c", &format!("kill -TERM {}", server.id())]));
-        server.wait().unwrap()
+        self.signal("TERM");
+        self.server.take().unwrap().wait().unwrap()
+    }
+
+    pub fn signal(&self, name: &str) {
+        let server = self.server.as_ref().unwrap().id();
+        output(Command::new("sh").args(["-c", &format!("kill -{name} {server}")]));
     }
 
     pub fn crash_and_restart(&mut self) {

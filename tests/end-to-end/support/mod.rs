@@ -3,6 +3,7 @@ mod ec2_lab;
 mod host;
 mod lxd_lab;
 mod openstack_lab;
+mod postgres;
 mod web;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ pub use ec2_lab::Ec2Lab;
 pub use host::Host;
 pub use lxd_lab::LxdLab;
 pub use openstack_lab::Project;
+pub use postgres::Postgres;
 pub use web::{RUNTIME, Server, request};
 
 pub fn repository() -> PathBuf {

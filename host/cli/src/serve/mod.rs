@@ -1,5 +1,6 @@
 //! `hostler serve`: the store, the sandbox, the provisioner and the API, wired together.
 
+pub mod database;
 mod listener;
 pub mod log;
 mod providers;
@@ -9,8 +10,8 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use hostler_store::{Location, Store};
+use anyhow::Result;
+use hostler_store::Store;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 
@@ -35,6 +36,11 @@ pub async fn run(home: Home, options: &Options) -> Result<()> {
         tokio::select! {
             () = &mut stop => break,
             () = tokio::time::sleep(RELOAD_EVERY) => server.reload().await,
+        }
+        if server.reloader.awaits_other_database().await {
+            let home = server.home.clone();
+            server.stop().await;
+            server = Server::start(home).await?;
         }
     }
     tracing::info!("stopping");
@@ -68,9 +74,11 @@ impl Server {
     pub async fn start(home: Home) -> Result<Self> {
         home.create()?;
         let lock = home.lock()?;
-        let database = Location::File(home.database()?);
-        let store = Store::open(database.clone()).await.with_context(|| database.to_string())?;
-        let reloader = Reloader::new(home.clone(), store.clone())?;
+        // The reloader reports a file that is refused.
+        let url = database::configured(&home).ok().flatten();
+        let (store, _) = database::open(&home, url.clone()).await?;
+        database::check_nothing_is_left_behind(&home, &store).await?;
+        let reloader = Reloader::new(home.clone(), store.clone(), url)?;
         reloader.reload().await;
         match Listening::first(
             &home,

@@ -17,12 +17,13 @@ use hostler_model::deployment::{Configured, Deployment};
 use hostler_model::invalid;
 use hostler_model::provider::{CloudError, CloudResult};
 use hostler_model::spec::Spec;
-use hostler_provisioner::{Assignment, Hosts, Provisioner};
+use hostler_provisioner::{Assignment, Hosts, Provisioner, Seat};
 use hostler_sandbox::{Binding, Component};
 use hostler_server::Host;
 use hostler_store::Store;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
+use url::Url;
 
 use super::providers::{Providers, Stamp};
 use crate::home::{Home, read_limited};
@@ -61,6 +62,9 @@ struct Loader {
     tried: Option<Option<Stamp>>,
     /// The last file that was put in force whole.
     good: Option<Arc<(Source, Config)>>,
+    /// The one that the store is open on.
+    database: Option<Url>,
+    awaits_other_database: bool,
     stopped: bool,
 }
 
@@ -72,7 +76,7 @@ struct Prepared {
 }
 
 impl Reloader {
-    pub fn new(home: Home, store: Store) -> anyhow::Result<Self> {
+    pub fn new(home: Home, store: Store, database: Option<Url>) -> anyhow::Result<Self> {
         let providers = Providers::new(&home)?;
         let (current, provisioner) = (watch::Sender::default(), Provisioner::new(store.clone()));
         let loader = Loader {
@@ -85,6 +89,8 @@ impl Reloader {
             current: current.clone(),
             tried: None,
             good: None,
+            database,
+            awaits_other_database: false,
             stopped: false,
         };
         Ok(Self { store, loader: Arc::new(Mutex::new(loader)), current })
@@ -102,6 +108,11 @@ impl Reloader {
         self.current.borrow().server.clone()
     }
 
+    /// The first good file names another database than the one that had to be guessed.
+    pub async fn awaits_other_database(&self) -> bool {
+        self.loader.lock().await.awaits_other_database
+    }
+
     pub fn report_listener(&self, error: Option<String>) {
         self.current.send_modify(|current| {
             if let Some(error) = error.as_ref().filter(|_| error != current.listener_error) {
@@ -114,7 +125,7 @@ impl Reloader {
     pub async fn stop(&self) {
         let mut loader = self.loader.lock().await;
         loader.stopped = true;
-        loader.provisioner.retain(|_| false).await;
+        loader.provisioner.stop().await;
     }
 }
 
@@ -139,7 +150,7 @@ impl Host for Reloader {
         let assignment = self.current.borrow().assignments.get(environment).cloned();
         assignment
             .ok_or_else(|| CloudError::uncertain("the environment has just been dropped"))?
-            .find_image(image, arch)
+            .find_image(&self.store, image, arch)
             .await
     }
 
@@ -253,6 +264,11 @@ impl Loader {
     async fn apply_file(&mut self, current: &mut InForce) -> Result<(), String> {
         let source = self.read()?;
         let config = Config::parse(&source)?;
+        if config.server.database != self.database {
+            self.awaits_other_database = current.server.is_none();
+            let cause = "the database changes only with a restart; `hostler backup` and `restore` move its contents";
+            return Err(source.explain(&Mistake::at(["server", "database"], cause)));
+        }
         self.apply(&source, &config, current).await?;
         self.good = Some(Arc::new((source, config)));
         Ok(())
@@ -300,14 +316,20 @@ impl Loader {
     ) -> hostler_store::Result<()> {
         let Prepared { configured, component, egress } = prepared;
         let name = configured.name.clone();
-        let provider = component.bind(Binding {
-            mark: self.store.admit(&name, &configured.config.provider).await?.mark,
-            name: name.clone(),
-            settings: configured.config.settings.clone(),
-            egress: Arc::new(egress),
-            state: self.store.provider_state(&name),
-        });
-        let assignment = Assignment { configured: Arc::new(configured), provider };
+        self.store.admit(&name, &configured.config.provider).await?;
+        let configured = Arc::new(configured);
+        let bound = configured.clone();
+        let connect = move |Seat { mark, state, lease_holds }| {
+            let (name, settings) = (bound.name.clone(), bound.config.settings.clone());
+            component.bind(Binding {
+                mark,
+                name,
+                settings,
+                egress: Arc::new(egress.while_leased(lease_holds)),
+                state,
+            })
+        };
+        let assignment = Assignment { configured, connect: Arc::new(connect) };
         self.provisioner.assign(assignment.clone());
         current.assignments.insert(name, assignment);
         Ok(())

@@ -182,6 +182,7 @@ impl Ledger {
             let created = was == Stage::Creating && !volume.removing && volume.role != Role::Orphan;
             news = volume.message.clone().or(created.then(|| "created".into()));
         }
+        volume.deleted |= volume.removing && seen.attachments.is_empty();
         let machines = volume.machines();
         if let Some(news) = observe_attachments(volume, seen, self.now).map(String::from).or(news) {
             self.note_about(name, &news, machines);
@@ -246,10 +247,7 @@ impl Ledger {
                 }
                 "detach"
             }
-            VolumeCall::Delete => {
-                volume.deleted |= failure.is_none();
-                "delete"
-            }
+            VolumeCall::Delete => "delete",
         };
         volume.message = failure.map(|error| format!("cannot {verb} it: {error}"));
     }

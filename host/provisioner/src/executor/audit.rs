@@ -1,6 +1,7 @@
 //! The periodic pass over all that has the mark, and the sweep of by-products that follows it.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use hostler_model::machine::Phase;
 use hostler_model::provider::{CloudResult, Failure, Filter};
@@ -10,6 +11,8 @@ use tokio::time::Instant;
 use super::{Executor, Report};
 use crate::cloud::Listed;
 use crate::situation::{Goal, LastLook};
+
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 /// The ids that a complete list showed.
 pub(super) type Audit = HashSet<Box<str>>;
@@ -73,6 +76,11 @@ impl Executor {
             situation.last_look = LastLook::Done;
         }
         situation.hindrances.forget_old(now);
+        // Only after a whole list, which has shown any late instance of a launch that is forgotten.
+        if self.pruned.is_none_or(|pruned| now >= pruned + PRUNE_EVERY) {
+            self.store.prune(&self.name).await?;
+            self.pruned = Some(now);
+        }
         Ok(())
     }
 

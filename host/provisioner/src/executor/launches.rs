@@ -36,8 +36,9 @@ pub(super) enum Found {
 }
 
 impl Executor {
+    /// The badge lets a launch be traced to the log of the server that made it.
     pub(super) fn new_nonce(&self) -> String {
-        format!("{}-{}", self.badge, Uuid::new_v4())
+        format!("{}-{}", self.store.badge(), Uuid::new_v4())
     }
 
     /// Commits the launches that the transaction has opened, and only then makes their calls.
@@ -57,7 +58,10 @@ impl Executor {
         });
         let age = Timestamp::now().duration_since(launch.opened_at).unsigned_abs();
         let replay_for = REPLAY_WITHIN.checked_sub(age).filter(|_| idempotent);
-        let flight = || Flight::new(launch, in_doubt, replay_for, Instant::now());
+        // A launch that another server opened is left alone until its call must have ended.
+        let inherited = in_doubt && !launch.nonce().starts_with(self.store.badge());
+        let from = if inherited { self.tenancy.calm.max(Instant::now()) } else { Instant::now() };
+        let flight = || Flight::new(launch, in_doubt, replay_for, from);
         self.situation.flights.entry(launch.nonce().into()).or_insert_with(flight);
     }
 

@@ -12,6 +12,7 @@ mod pools;
 mod records;
 mod volumes;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hostler_model::catalog::Catalog;
@@ -24,15 +25,15 @@ use hostler_model::volume::VolumeCall;
 use hostler_store::{Result, Store};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::Instrument;
 
 use crate::Assignment;
 use crate::cloud::Cloud;
 use crate::plan::{Action, plan};
 use crate::situation::{Situation, Step};
+use crate::tenancy::Tenancy;
 
-const RESTART_PAUSE: Duration = Duration::from_secs(2);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 /// What a call came back with.
@@ -94,9 +95,9 @@ enum Report {
     },
 }
 
-struct Executor {
+pub struct Executor {
     store: Store,
-    badge: String,
+    tenancy: Arc<Tenancy>,
     name: String,
     cloud: Cloud,
     assignment: u64,
@@ -105,40 +106,37 @@ struct Executor {
     orders_read: Option<i64>,
     /// By-products that the latest sweep could not delete.
     unswept: Vec<String>,
+    /// When old records were last deleted.
+    pruned: Option<Instant>,
     calls: JoinSet<()>,
     reports: mpsc::Sender<Report>,
 }
 
-/// Runs until the assignment's sender is dropped.
-pub async fn run(store: Store, badge: String, mut assignment: watch::Receiver<Assignment>) {
-    // The store has all that matters, so starting afresh is as safe as after a crash.
-    while let Err(error) = Executor::run(&store, &badge, &mut assignment).await {
-        tracing::error!(%error, "starting again from the database");
-        sleep(RESTART_PAUSE).await;
-        if assignment.has_changed().is_err() {
-            return;
-        }
-    }
+/// How a loop ended.
+pub struct Exit {
+    /// Calls that create, and may still be acting.
+    pub unanswered: usize,
 }
 
 impl Executor {
-    async fn run(
-        store: &Store,
-        badge: &str,
+    /// Runs until the assignment's sender is dropped, or the environment is to go to another server.
+    pub async fn run(
+        tenancy: Arc<Tenancy>,
         assignment: &mut watch::Receiver<Assignment>,
-    ) -> Result<()> {
-        let Assignment { configured, provider } = assignment.borrow_and_update().clone();
-        let name = configured.name.clone();
+    ) -> Result<Exit> {
+        let (first, store, name) =
+            (assignment.borrow_and_update().clone(), &tenancy.store, tenancy.name.clone());
         let environment = store.read().await?.environment(&name).await?;
         let (reports, mut inbox) = mpsc::channel(4);
         let orders = store.orders(&name);
         let mut this = Self {
             store: store.clone(),
-            badge: badge.into(),
+            tenancy: tenancy.clone(),
+            pruned: None,
             name,
-            cloud: Cloud::of(&configured, provider),
+            cloud: tenancy.cloud(&first),
             assignment: 0,
-            situation: Situation::new(configured, environment, Instant::now()),
+            situation: Situation::new(first.configured, environment, Instant::now()),
             orders_read: None,
             unswept: Vec::new(),
             calls: JoinSet::new(),
@@ -157,6 +155,7 @@ impl Executor {
                     }
                     Err(_) => return this.wind_down(&mut inbox).await,
                 },
+                () = tenancy.revoked() => return this.wind_down(&mut inbox).await,
                 Some(report) = inbox.recv() => {
                     this.record(report).await?;
                     for _ in 0..inbox.len() {
@@ -299,18 +298,18 @@ impl Executor {
         }
     }
 
-    fn reassign(&mut self, Assignment { configured, provider }: Assignment) {
+    fn reassign(&mut self, assignment: Assignment) {
         let now = Instant::now();
-        self.cloud = Cloud::of(&configured, provider);
+        self.cloud = self.tenancy.cloud(&assignment);
         self.assignment += 1;
         let situation = &mut self.situation;
-        situation.configured = configured;
+        situation.configured = assignment.configured;
         situation.try_again(now);
         situation.reconnect(now);
         situation.audit_now(now);
     }
 
-    async fn wind_down(&mut self, inbox: &mut mpsc::Receiver<Report>) -> Result<()> {
+    async fn wind_down(&mut self, inbox: &mut mpsc::Receiver<Report>) -> Result<Exit> {
         let deadline = Instant::now() + SHUTDOWN_GRACE;
         while self.situation.starts_in_flight > 0
             && let Ok(Some(report)) = timeout_at(deadline, inbox.recv()).await
@@ -318,7 +317,8 @@ impl Executor {
             self.record(report).await?;
         }
         self.calls.shutdown().await;
-        Ok(())
+        let in_doubt = self.situation.flights.values().filter(|flight| flight.in_doubt).count();
+        Ok(Exit { unanswered: self.situation.starts_in_flight + in_doubt })
     }
 
     async fn set_brake(&mut self, brake: Brake) -> Result<()> {

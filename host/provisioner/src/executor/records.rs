@@ -47,6 +47,7 @@ impl Executor {
         let now = Instant::now();
         let mut snapshot = self.store.read().await?;
         let environment = snapshot.environment(&self.name).await?;
+        self.store.check_fence(&environment)?;
         let before = std::mem::replace(&mut self.situation.environment, environment);
         let situation = &mut self.situation;
         if situation.environment.resumed != before.resumed {

@@ -12,6 +12,8 @@ use super::{Action, Placement, Plan, firewall};
 use crate::situation::{LOOKS_TO_BELIEVE, Situation, Wait, Want};
 
 pub(super) const MAX_STARTS: usize = 8;
+const INHERITED: &str =
+    "another server's open launches wait until its calls must have ended (`call-timeout`)";
 
 /// What is left to hand out in this plan.
 struct Budget {
@@ -45,6 +47,12 @@ pub(super) fn plan(situation: &Situation, plan: &mut Plan) {
 fn settle_flights(situation: &Situation, plan: &mut Plan, budget: &mut Budget) {
     for (nonce, flight) in &situation.flights {
         if !plan.is_due(flight.job.next()) {
+            if flight.quiet_since > plan.now
+                && !plan.obstacles.iter().any(|one| one.message == INHERITED)
+            {
+                plan.obstacles
+                    .push(Wait { message: INHERITED.into(), until: Some(flight.quiet_since) });
+            }
             continue;
         }
         let nonce = nonce.clone();

@@ -29,6 +29,11 @@ impl Loader {
         let unusable = |error| inside(Mistake::at(["identity-file"], format!("{error:#}")));
         let identity_file = match &config.containers.identity_file {
             Some(file) => self.folder().join(file),
+            None if self.store.is_shared() => {
+                return Err(unusable(anyhow::anyhow!(
+                    "servers that share a database need the same one; name a file"
+                )));
+            }
             None => {
                 identity::create(&self.home.container_identity()).map_err(unusable)?;
                 self.home.container_identity()
