@@ -176,7 +176,8 @@ fn a_container_runs_on_a_real_lxd_takes_a_profile_and_goes_before_its_host() {
         .lines()
         .filter_map(|line| line.split_once("user data|")?.1.rsplit_once(" environment="));
     let data: String = lines.map(|(line, _)| format!("{line}\n")).collect();
-    let scripts = data.split("\n--").filter_map(|part| Some(&part[part.find("#!")?..]));
+    let parts = data.split("Content-Type: text/x-shellscript").skip(1);
+    let scripts = parts.map(|part| &part[part.find("#!").unwrap()..part.rfind("\n--").unwrap()]);
     for (program, script) in ["sh", "python3"].into_iter().zip(scripts) {
         let root = host.path("").display().to_string();
         lab.run(&format!(
@@ -196,7 +197,11 @@ fn a_container_runs_on_a_real_lxd_takes_a_profile_and_goes_before_its_host() {
     assert_eq!(lab.instances()[0]["profiles"], json!(["default", "extra"]));
     host.fails(r#"machine set 0/lxd/0 --option profiles=["default","absent"] --wait"#);
     assert_has(host.run("status"), "cannot change its options");
-    host.run("machine remove 0/lxd/0 --wait");
+    host.run("env pause demo");
+    assert_has(host.fails("machine remove 0/lxd/0 --wait"), "0/lxd is paused");
+    assert_eq!(lab.instances().len(), 1);
+    host.run("env resume demo");
+    host.settle();
     assert_eq!(lab.instances().len(), 0);
 
     assert_has(host.run("machine add --on 0 --image busybox --wait"), "0/lxd/1");

@@ -225,6 +225,39 @@ fn a_volume_with_an_unknown_nonce_is_reported_and_deleted_only_on_an_order() {
 }
 
 #[test]
+fn a_copy_that_has_kept_the_nonce_is_an_orphan() {
+    let cloud = Cloud::new();
+    let host = attached(&cloud, "");
+    let original = cloud.world().volumes["v-000"].clone();
+    cloud.world().create_volume(&original).unwrap();
+    eventually("it was reported", || host.environment()["orphaned_volumes"] == 1);
+    host.run("env destroy acme --yes");
+    assert_eq!(cloud.world().volumes_deleted, ["v-000"]);
+}
+
+#[test]
+fn a_kept_instances_scratch_volumes_are_kept() {
+    let host = Host::dummy("");
+    host.run("machine add -n 2 --scratch-volume cache=1G --wait");
+    host.run("machine remove 0 --keep-instance");
+    host.run("machine remove 1 --keep-instance --force");
+    eventually("both were free", || volumes(&host).iter().all(|one| one["status"] == "available"));
+    assert_eq!(Vec::from_iter(volumes(&host).iter().map(|one| one["role"].clone())), ["named"; 2]);
+}
+
+#[test]
+fn a_delete_whose_reply_is_lost_ends_once_the_volume_is_absent() {
+    let cloud = Cloud::new();
+    let host = cloud.host("missing-after = '1h'");
+    host.run("volume create data --size 1G --wait");
+    cloud.on("delete-volume", |world, call| {
+        world.delete_volume(call).and(refuse("uncertain", "lost"))
+    });
+    host.run("volume remove data --yes --wait --timeout 2m");
+    assert_eq!(volumes(&host).len(), 0);
+}
+
+#[test]
 fn the_audit_and_a_restart_put_an_attachment_back() {
     for (lines, restart) in [("", false), ("audit-interval = '1h'", true)] {
         let cloud = &Cloud::new();
@@ -249,7 +282,10 @@ fn an_attachment_made_by_hand_is_undone_only_on_an_order() {
         .attach_volume(&json!({"volume": "v-000", "instance": "i-001", "read_only": false}))
         .unwrap();
     until(&host, "data", "attached");
-    assert_has(host.fails("volume remove data --yes --wait"), "attached to i-001 outside Hostler");
+    assert_has(
+        host.fails("volume remove data --yes --wait"),
+        "attached to i-001, which is not on record",
+    );
     assert_eq!((cloud.calls("detach-volume"), cloud.calls("delete-volume")), (0, 0));
     host.run("volume detach data");
     host.settle();

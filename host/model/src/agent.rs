@@ -32,7 +32,7 @@ pub struct AgentReport {
     pub status: Option<String>,
     pub version: Option<String>,
     pub ssh_host_keys: Option<Vec<String>>,
-    /// Such as `lxd`. Empty where it supports none.
+    /// Such as `lxd`. Empty where it supports none. The first list given stays.
     pub container_types: Option<Vec<String>>,
     /// What its LXD presents, in PEM. The first one given stays.
     pub container_certificate: Option<String>,
@@ -79,7 +79,7 @@ impl Agent {
             all.iter().take(8).map(|one| plain(one, 16)).collect()
         });
         own.container_certificate = own.container_certificate.take().or(new.container_certificate);
-        own.container_types = new.container_types.map(words).or(own.container_types.take());
+        own.container_types = own.container_types.take().or(new.container_types.map(words));
         self.report.status = new.status.map(|text| plain(&text, 200)).or(self.report.status.take());
         self.report.version =
             new.version.map(|text| plain(&text, 64)).or(self.report.version.take());

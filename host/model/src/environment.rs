@@ -95,6 +95,8 @@ pub struct Environment {
     pub uses_volumes: bool,
     /// Set where it is that of one machine's containers.
     pub host: Option<MachineId>,
+    /// Whether its host's environment was paused when last looked at. It follows a change of that.
+    pub host_paused: bool,
     pub containers_added: i64,
     /// Changes when a loop takes it over, and when it is restored. An earlier loop then cannot write.
     pub epoch: i64,
@@ -123,6 +125,7 @@ impl Environment {
             spared_groups: BTreeSet::new(),
             uses_volumes: false,
             host: None,
+            host_paused: false,
             containers_added: 0,
             epoch: 0,
         }

@@ -358,7 +358,7 @@ impl Volume {
                  `hostler volume detach {name} --force`"
             ),
             (_, Some(Foreign { instance, evict: false }), _) => format!(
-                "it was attached to {instance} outside Hostler; `hostler volume detach {name}` undoes that"
+                "it is attached to {instance}, which is not on record; `hostler volume detach {name}` undoes that"
             ),
             _ if self.message.is_some() => return self.message.clone(),
             (None, _, Some(Wish { machine, place: None, .. })) => {

@@ -41,12 +41,18 @@ impl Hosts {
     ) -> Result<Survey> {
         let (all, mut survey) =
             (self.store.read().await?.derived_environments().await?, Survey::default());
+        let mut paused = HashMap::new();
         for (environment, host) in all {
             let Some(host) = host.filter(|host| !matches!(host.phase, Phase::Dying | Phase::Dead))
             else {
                 survey.hostless.push(environment.name);
                 continue;
             };
+            if !paused.contains_key(&host.environment) {
+                let own = self.store.read().await?.environment(&host.environment).await?;
+                paused.insert(own.name, own.paused);
+            }
+            self.follow_pause(&environment, paused[&host.environment]).await?;
             if host.awaits_containers {
                 self.empty(&environment, &host).await?;
             }
@@ -61,6 +67,20 @@ impl Hosts {
             survey.derived.push(hosting.derive(host.id, &standing));
         }
         Ok(survey)
+    }
+
+    async fn follow_pause(&self, environment: &Environment, paused: bool) -> Result<()> {
+        if environment.host_paused == paused {
+            return Ok(());
+        }
+        let mut order = self.store.order(&environment.name).await?;
+        (order.ledger.environment.host_paused, order.ledger.environment.paused) = (paused, paused);
+        order.ledger.note_environment(if paused {
+            "paused with its host's"
+        } else {
+            "resumed with its host's"
+        });
+        order.commit().await.map(drop)
     }
 
     /// Removes a removed host's containers, and lets it go on once they are gone.

@@ -143,6 +143,7 @@ impl Store {
                 environment.uses_volumes |= present.uses_volumes;
             }
             environment.epoch += 1;
+            environment.host_paused = true;
             (environment.paused, environment.health) = (true, Health::Connecting(None));
             order.ledger.note_environment("restored from a backup, and paused");
         }

@@ -1,12 +1,13 @@
 //! Keeps machines and what is on them in step, whatever has changed either.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Ledger;
 use crate::event::EventKind;
 use crate::ids::MachineId;
 use crate::machine::{Life, Machine, Phase};
 use crate::storage::AttachmentState;
+use crate::stray::{Fate, Stray};
 use crate::volume::{Attachment, Place, Role, Stage, Volume};
 
 fn place(machine: &Machine) -> Option<Place> {
@@ -15,6 +16,16 @@ fn place(machine: &Machine) -> Option<Place> {
         .as_ref()
         .filter(|_| machine.has_run() && machine.phase.holds_instance())?;
     Some(Place { instance: instance.id.clone(), zone: machine.zone.clone()? })
+}
+
+fn is_kept(
+    machines: &BTreeMap<MachineId, Machine>,
+    strays: &BTreeMap<String, Stray>,
+    id: MachineId,
+) -> bool {
+    let released =
+        || strays.values().any(|stray| stray.machine == Some(id) && stray.fate == Fate::Release);
+    machines.get(&id).map_or_else(released, |machine| machine.keep_instance)
 }
 
 /// Takes the attachment one step towards the wish.
@@ -77,7 +88,15 @@ impl Ledger {
                 match self.machines.get(&wish.machine).filter(|one| one.phase.life() == Life::Alive)
                 {
                     Some(machine) => wish.place = place(machine),
-                    None => volume.wish = None,
+                    None => {
+                        // What a kept instance has written is not thrown away unasked.
+                        if volume.id.is_some()
+                            && is_kept(&self.machines, &self.strays, wish.machine)
+                        {
+                            volume.role = Role::Named;
+                        }
+                        volume.wish = None;
+                    }
                 }
             }
             volume.removing |= volume.role == Role::Scratch && volume.wish.is_none();

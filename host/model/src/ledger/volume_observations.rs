@@ -124,10 +124,12 @@ impl Ledger {
     /// Decides whose a volume is, the first time that it is seen.
     fn claim_volume(&mut self, seen: &CloudVolume) -> Option<String> {
         let launch = self.launches.get_mut(&seen.nonce).filter(|one| one.content.batch().is_none());
-        // What was bound and has no record any longer was ordered deleted.
-        let ours = launch
-            .as_ref()
-            .is_some_and(|one| one.claimed.contains(&seen.id) || seen.attachments.is_empty());
+        // What was bound and has no record any longer was ordered deleted. Beside one that was
+        // bound, another id may be someone's copy, or the same data moved.
+        let ours = launch.as_ref().is_some_and(|one| {
+            one.claimed.contains(&seen.id)
+                || (one.claimed.is_empty() && seen.attachments.is_empty())
+        });
         if let Some(launch) = launch.filter(|launch| launch.open) {
             launch.claimed.insert(seen.id.clone());
             let bound = self.launching(&seen.nonce).map(|volume| {
