@@ -78,7 +78,7 @@ fn bad_input_names_its_cause_and_changes_nothing() {
         ("machine add -n 0", "from 1 to"),
         ("machine add -n 2 --name web", "a name is for one machine"),
         ("machine add --name 7up", "cannot name a machine"),
-        ("machine add --option colour=red", "unknown key `colour`"),
+        ("machine add --option flavour=red", "unknown key `flavour`"),
         ("machine add --tag hostler:nonce=x", "reserved"),
         ("machine add --user-data-file nowhere", "cannot read nowhere"),
         (&format!("machine add --user-data-file {big}"), "70000 bytes"),

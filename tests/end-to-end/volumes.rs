@@ -139,11 +139,9 @@ fn scratch_volumes_die_with_their_machines_and_named_ones_do_not() {
     assert_eq!(volumes(&host).iter().filter(|one| one["status"] == "attached").count(), 6);
     host.run("volume create keep --size 1G --machine 0 --wait");
 
-    cloud.world().stop(&json!({"ids": ["i-001"]})).unwrap();
     cloud.world().instances.get_mut("i-002").unwrap()["state"] = "terminated".into();
     host.run("machine remove 1 --force");
     eventually("both were replaced", || host.machine_ids() == ["0", "3", "4"]);
-    cloud.world().stop(&json!({"ids": ["i-002"]})).unwrap();
     host.run("pool remove ci --yes");
     host.settle();
     let left: Vec<_> = cloud.world().volumes.values().map(|one| one["name"].clone()).collect();
