@@ -235,8 +235,8 @@ fn summary(report: &Report) -> String {
     let mut summary = format!("\n{passed} passed, {failed} failed, {skipped} skipped.");
     if let Some(id) = &report.unconfirmed {
         summary += &format!(
-            "\nThe released instance {id} was stopped. It has no mark, so the provider cannot show \
-             that it is gone: look for it in the cloud."
+            "\nThe provider accepted the stop of the released instance {id}. It has no mark, so \
+             nothing shows whether it is gone: look for it in the cloud."
         );
     }
     summary
