@@ -8,7 +8,7 @@ use crate::support::{Cloud, Host, assert_has, eventually, request, text};
 
 const HOST_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5";
 
-fn published(cloud: &Cloud) -> Host {
+pub fn published(cloud: &Cloud) -> Host {
     let host = cloud.host("");
     host.publish(&cloud.environment(""));
     host
@@ -39,7 +39,7 @@ pub fn post(host: &Host, route: &str, token: &str, body: &Value) -> (u16, Value)
     (reply.status().as_u16(), serde_json::from_str(reply.body()).unwrap())
 }
 
-fn check_in(cloud: &Cloud, host: &Host, instance: &str) -> String {
+pub fn check_in(cloud: &Cloud, host: &Host, instance: &str) -> String {
     text(
         &post(host, "agent/check-in", &secret(cloud, instance), &json!({"instance_id": instance}))
             .1["token"],

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::{
     apply, backup, demo, env, events, inventory, machine, manual, orphan, pool, port, provider,
-    status, volume, wait,
+    status, token, volume, wait,
 };
 use crate::serve;
 
@@ -33,8 +33,8 @@ pub struct Arguments {
     pub command: Command,
 }
 
-const AFTER_HELP: &str =
-    "Start with `hostler demo`. To reach a server elsewhere, set HOSTLER_URL and HOSTLER_TOKEN.";
+const AFTER_HELP: &str = "Start with `hostler demo`. To reach a server elsewhere, set HOSTLER_URL and HOSTLER_TOKEN, \
+     and HOSTLER_CA_FILE if a private authority signed its certificate.";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -88,4 +88,7 @@ pub enum Remote {
     /// Instances that have our mark but are not in our records
     #[command(subcommand)]
     Orphan(orphan::Command),
+    /// Create, list and revoke tokens for the API
+    #[command(subcommand)]
+    Token(token::Command),
 }

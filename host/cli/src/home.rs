@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail};
 use hostler_model::config::Source;
 use serde::{Deserialize, Serialize};
 
+const MAX_PEM_BYTES: u64 = 1 << 20;
+
 #[derive(Clone)]
 pub struct Home {
     pub folder: PathBuf,
@@ -20,7 +22,12 @@ pub struct Home {
 pub struct ClientFile {
     pub url: String,
     pub token: String,
+    /// With TLS: what the server presents when asked for [`LOCAL_NAME`], in PEM.
+    pub certificate: Option<String>,
 }
+
+/// What the CLI calls the server on its own machine. The name is never looked up.
+pub const LOCAL_NAME: &str = "hostler.invalid";
 
 /// Reads up to one byte past the limit, so that the caller can refuse a huge file without
 /// holding it.
@@ -28,6 +35,16 @@ pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Without the byte order mark that an editor may have added.
+pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let bytes = read_limited(path, MAX_PEM_BYTES);
+    let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
+    if bytes.len() as u64 > MAX_PEM_BYTES {
+        bail!("{} is over 1 MiB, which is too large for PEM", path.display());
+    }
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
 }
 
 impl Home {
@@ -95,11 +112,15 @@ impl Home {
     }
 
     pub fn write_client_file(&self, client: &ClientFile) -> Result<()> {
+        self.write_private(&self.client_file(), &toml::to_string(client)?)
+    }
+
+    pub fn write_private(&self, path: &Path, text: &str) -> Result<()> {
         // A temporary file is private from birth, and takes the old one's place whole.
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(toml::to_string(client)?.as_bytes())?;
+        file.write_all(text.as_bytes())?;
         file.as_file().sync_all()?;
-        file.persist(self.client_file())?;
+        file.persist(path)?;
         Ok(())
     }
 }

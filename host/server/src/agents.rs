@@ -1,9 +1,7 @@
 //! The routes that machines call. A machine's token works here alone, and on that machine alone.
 
-use axum::Json;
-use axum::extract::{FromRequestParts, State};
 use axum::http::StatusCode;
-use axum::http::request::Parts;
+use axum::{Extension, Json};
 use hostler_model::Invalid;
 use hostler_model::agent::{AgentReport, hash};
 use hostler_model::api::{CheckIn, CheckedIn, Hold, Problem};
@@ -15,64 +13,51 @@ use hostler_model::machine::{Life, Machine, Phase};
 use hostler_model::pool::Pool;
 use hostler_store::Transaction;
 
+use crate::Api;
 use crate::problem::{Body, Refusal, Reply};
-use crate::{Api, bearer};
 
-fn refused() -> Refusal {
-    Refusal::new(
-        StatusCode::UNAUTHORIZED,
-        "this is not a live machine's token, or its launch's secret",
-    )
+pub fn refused() -> Refusal {
+    Refusal::unauthorized("this is not a live machine's token, or its launch's secret")
 }
 
-/// The token, and what comes before its dot: the id of the record that holds its hash.
-fn presented(parts: &Parts) -> Result<(&str, &str), Refusal> {
-    bearer(&parts.headers)
-        .and_then(|token| Some((token, token.split_once('.')?.0)))
+/// What events call a machine's own token.
+pub fn token_name(id: MachineId) -> String {
+    format!("machine {id}")
+}
+
+/// What comes before a token's dot: the id of the record that holds its hash.
+fn holder(token: &str) -> Result<&str, Refusal> {
+    Ok(token.split_once('.').ok_or_else(refused)?.0)
+}
+
+#[derive(Clone)]
+pub struct Launched {
+    environment: String,
+    pub launch: Launch,
+}
+
+/// The launch that has this secret.
+pub async fn launched(api: &Api, secret: &str) -> Result<Launched, Refusal> {
+    let nonce = holder(secret)?;
+    let found = api.store.read().await?.launch(nonce).await?;
+    let (environment, launch) = found
+        .filter(|(_, launch)| {
+            launch.content.batch().is_some_and(|one| one.check_in == Some(hash(secret)))
+        })
+        .ok_or_else(refused)?;
+    Ok(Launched { environment, launch })
+}
+
+/// The live machine that has this token.
+pub async fn machine(api: &Api, token: &str) -> Result<Machine, Refusal> {
+    let id = holder(token)?.parse().map_err(|_| refused())?;
+    let found = api.store.read().await?.machines_by_id(&[id]).await?.pop();
+    let holds = |machine: &Machine| {
+        machine.agent.as_ref().is_some_and(|agent| agent.token == Some(hash(token)))
+    };
+    found
+        .filter(|machine| machine.phase.life() == Life::Alive && holds(machine))
         .ok_or_else(refused)
-}
-
-/// The launch whose secret was presented, and its environment.
-pub struct Launched(String, Launch);
-
-impl FromRequestParts<Api> for Launched {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Refusal> {
-        let (secret, nonce) = presented(parts)?;
-        let found = api.store.read().await?.launch(nonce).await?;
-        let (environment, launch) = found
-            .filter(|(_, launch)| {
-                launch.content.batch().is_some_and(|one| one.check_in == Some(hash(secret)))
-            })
-            .ok_or_else(refused)?;
-        Ok(Self(environment, launch))
-    }
-}
-
-/// The machine whose token was presented.
-pub struct Caller(Machine);
-
-impl FromRequestParts<Api> for Caller {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Refusal> {
-        let (token, id) = presented(parts)?;
-        let found = api
-            .store
-            .read()
-            .await?
-            .machines_by_id(&[id.parse().map_err(|_| refused())?])
-            .await?
-            .pop();
-        let holds = |machine: &Machine| {
-            machine.agent.as_ref().is_some_and(|agent| agent.token == Some(hash(token)))
-        };
-        found
-            .filter(|machine| machine.phase.life() == Life::Alive && holds(machine))
-            .map(Self)
-            .ok_or_else(refused)
-    }
 }
 
 async fn change(
@@ -90,12 +75,20 @@ async fn change(
 #[utoipa::path(post, path = "/v1/agent/check-in", request_body = CheckIn,
     responses((status = OK, body = CheckedIn), (status = "default", body = Problem)))]
 pub async fn check_in(
-    State(api): State<Api>,
-    Launched(environment, launch): Launched,
+    api: Api,
+    Extension(Launched { environment, launch }): Extension<Launched>,
     Body(request): Body<CheckIn>,
 ) -> Reply<CheckedIn> {
-    let mut order = api.store.order(&environment).await?;
-    let called = order.read().machines_called(&environment, &request.instance_id).await?;
+    let called =
+        api.store.read().await?.machines_called(&environment, &request.instance_id).await?;
+    let store = match called.first() {
+        Some(machine) => api.store.acting_for(&token_name(machine.id)),
+        None => api.store,
+    };
+    let mut order = store.order(&environment).await?;
+    // It may have been bound since that read; it is then told to try again.
+    let late = called.is_empty()
+        && !order.read().machines_called(&environment, &request.instance_id).await?.is_empty();
     order.load_machines(&Vec::from_iter(called.iter().map(|machine| machine.id))).await?;
     let of_launch = |machine: &&mut Machine| {
         machine.phase.life() == Life::Alive
@@ -109,7 +102,7 @@ pub async fn check_in(
         );
         let starting =
             order.read().census(&environment).await?.count(|slot| slot.phase == Phase::Starting);
-        return Err(if launch.open || starting > 0 { early } else { refused() });
+        return Err(if late || launch.open || starting > 0 { early } else { refused() });
     };
     let id = machine.id;
     let agent = machine.agent.as_mut().filter(|agent| agent.token.is_none());
@@ -128,12 +121,23 @@ pub async fn check_in(
 #[utoipa::path(post, path = "/v1/agent/report", request_body = AgentReport,
     responses((status = OK, body = MachineId), (status = "default", body = Problem)))]
 pub async fn report(
-    State(api): State<Api>,
-    Caller(machine): Caller,
+    api: Api,
+    Extension(machine): Extension<Machine>,
     Body(report): Body<AgentReport>,
 ) -> Reply<MachineId> {
     let take = |ledger: &mut Ledger| {
-        ledger.agent(machine.id).map_or(Ok(()), |agent| agent.take_report(report))
+        let Some(agent) = ledger.agent(machine.id) else { return Ok(()) };
+        let before = agent.report.clone();
+        agent.take_report(report)?;
+        let words = match &agent.report {
+            after if *after == before => return Ok(()),
+            AgentReport { status: Some(status), .. } if agent.report.status != before.status => {
+                format!("status: {status}")
+            }
+            _ => "reported".into(),
+        };
+        ledger.notes.add(EventKind::Agent, words, [machine.id]);
+        Ok(())
     };
     change(api.store.begin(&machine.environment).await?, machine.id, take).await
 }
@@ -141,7 +145,7 @@ pub async fn report(
 /// Says that the machine is alive. After the first, it is `down` when none comes for 200 seconds.
 #[utoipa::path(post, path = "/v1/agent/heartbeat",
     responses((status = OK, body = MachineId), (status = "default", body = Problem)))]
-pub async fn heartbeat(State(api): State<Api>, Caller(machine): Caller) -> Reply<MachineId> {
+pub async fn heartbeat(api: Api, Extension(machine): Extension<Machine>) -> Reply<MachineId> {
     let beat = |ledger: &mut Ledger| {
         let now = ledger.now;
         ledger.agent(machine.id).into_iter().for_each(|agent| agent.heartbeat = Some(now));
@@ -154,8 +158,8 @@ pub async fn heartbeat(State(api): State<Api>, Caller(machine): Caller) -> Reply
 #[utoipa::path(post, path = "/v1/agent/hold", operation_id = "hold_self", request_body = Hold,
     responses((status = OK, body = MachineId), (status = "default", body = Problem)))]
 pub async fn hold(
-    State(api): State<Api>,
-    Caller(machine): Caller,
+    api: Api,
+    Extension(machine): Extension<Machine>,
     Body(hold): Body<Hold>,
 ) -> Reply<MachineId> {
     change(api.store.order(&machine.environment).await?, machine.id, |ledger| {
@@ -167,7 +171,7 @@ pub async fn hold(
 /// Removes the machine. Its pool, if it has one, replaces it.
 #[utoipa::path(post, path = "/v1/agent/remove", operation_id = "remove_self",
     responses((status = OK, body = MachineId), (status = "default", body = Problem)))]
-pub async fn remove(State(api): State<Api>, Caller(machine): Caller) -> Reply<MachineId> {
+pub async fn remove(api: Api, Extension(machine): Extension<Machine>) -> Reply<MachineId> {
     let mut order = api.store.order(&machine.environment).await?;
     let now = order.ledger.now;
     if machine.held_by_operator > Some(now) {

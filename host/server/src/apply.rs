@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use axum::Json;
-use axum::extract::State;
+use axum::http::StatusCode;
 use hostler_model::api::{
     Apply, FleetPlan, MAX_MACHINES, PoolAction, PoolChange, PoolRequest, Problem,
 };
@@ -195,7 +195,7 @@ impl Planner<'_> {
 /// Makes the pools as given, all or nothing, and answers with the plan.
 #[utoipa::path(post, path = "/v1/apply", request_body = Apply,
     responses((status = OK, body = FleetPlan), (status = "default", body = Problem)))]
-pub async fn apply(State(api): State<Api>, Body(request): Body<Apply>) -> Reply<FleetPlan> {
+pub async fn apply(api: Api, Body(request): Body<Apply>) -> Reply<FleetPlan> {
     if request.pools.len() > MAX_POOLS {
         return Err(invalid!("a fleet has at most {MAX_POOLS} pools").into());
     }
@@ -208,7 +208,15 @@ pub async fn apply(State(api): State<Api>, Body(request): Body<Apply>) -> Reply<
         declare(&deployment, name, pool).map_err(|one| in_pool(name, one))
     };
     let declared: Vec<_> = request.pools.iter().map(declare).collect::<Result<_, _>>()?;
-    let present = api.store.read().await?.pools(None).await?;
+    let (reach, mut present) = (api.reach(), api.store.read().await?.pools(None).await?);
+    if let Some(other) = declared.iter().find(|one| !reach.has(&one.environment, Some(&one.name))) {
+        let cause = format!("this token is limited to other pools than `{}`", other.name);
+        return Err(Refusal::new(StatusCode::FORBIDDEN, cause));
+    }
+    let hidden = present.extract_if(.., |pool| !reach.has(&pool.environment, Some(&pool.name)));
+    if let Some(same) = hidden.filter(|pool| request.pools.contains_key(&pool.name)).last() {
+        return Err(Refusal::taken(&same.name));
+    }
     let mut present: BTreeMap<_, _> =
         present.into_iter().map(|pool| (pool.name.clone(), pool)).collect();
 

@@ -1,5 +1,5 @@
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use hostler_model::api::{
     Accepted, AddMachines, CheckEnvironment, DestroyEnvironment, EnvironmentView, Finding, Problem,
 };
@@ -14,17 +14,17 @@ async fn known(api: &Api, name: &str) -> Result<(), Refusal> {
 }
 
 async fn view(api: &Api, name: &str) -> Reply<EnvironmentView> {
-    Ok(Json(views::environment(&mut api.store.read().await?, name).await?))
+    Ok(Json(views::environment(&mut api.store.read().await?, api.reach(), name).await?))
 }
 
 /// Every configured environment.
 #[utoipa::path(get, path = "/v1/environments", operation_id = "list_environments",
     responses((status = OK, body = Vec<EnvironmentView>), (status = "default", body = Problem)))]
-pub async fn list(State(api): State<Api>) -> Reply<Vec<EnvironmentView>> {
+pub async fn list(api: Api) -> Reply<Vec<EnvironmentView>> {
     let deployment = api.host.deployment().await;
     let (mut snapshot, mut all) = (api.store.read().await?, Vec::new());
     for name in deployment.environments.keys() {
-        all.push(views::environment(&mut snapshot, name).await?);
+        all.push(views::environment(&mut snapshot, api.reach(), name).await?);
     }
     Ok(Json(all))
 }
@@ -34,7 +34,7 @@ pub async fn list(State(api): State<Api>) -> Reply<Vec<EnvironmentView>> {
     params(("name" = String, Path)), request_body = CheckEnvironment,
     responses((status = OK, body = Vec<Finding>), (status = "default", body = Problem)))]
 pub async fn check(
-    State(api): State<Api>,
+    api: Api,
     Path(name): Path<String>,
     Body(CheckEnvironment { image, constraints }): Body<CheckEnvironment>,
 ) -> Reply<Vec<Finding>> {
@@ -48,7 +48,7 @@ pub async fn check(
 #[utoipa::path(post, path = "/v1/environments/{name}/pause", operation_id = "pause_environment",
     params(("name" = String, Path)),
     responses((status = OK, body = EnvironmentView), (status = "default", body = Problem)))]
-pub async fn pause(State(api): State<Api>, Path(name): Path<String>) -> Reply<EnvironmentView> {
+pub async fn pause(api: Api, Path(name): Path<String>) -> Reply<EnvironmentView> {
     known(&api, &name).await?;
     let mut order = api.store.order(&name).await?;
     order.ledger.pause();
@@ -60,7 +60,7 @@ pub async fn pause(State(api): State<Api>, Path(name): Path<String>) -> Reply<En
 #[utoipa::path(post, path = "/v1/environments/{name}/resume", operation_id = "resume_environment",
     params(("name" = String, Path)),
     responses((status = OK, body = EnvironmentView), (status = "default", body = Problem)))]
-pub async fn resume(State(api): State<Api>, Path(name): Path<String>) -> Reply<EnvironmentView> {
+pub async fn resume(api: Api, Path(name): Path<String>) -> Reply<EnvironmentView> {
     known(&api, &name).await?;
     let mut order = api.store.order(&name).await?;
     let holds_nothing = order.read().holds_nothing(&name).await?;
@@ -74,12 +74,12 @@ pub async fn resume(State(api): State<Api>, Path(name): Path<String>) -> Reply<E
     params(("name" = String, Path)), request_body = DestroyEnvironment,
     responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
 pub async fn destroy(
-    State(api): State<Api>,
+    api: Api,
     Path(name): Path<String>,
     Body(request): Body<DestroyEnvironment>,
 ) -> Reply<Accepted> {
     known(&api, &name).await?;
     let removed =
         api.store.destroy(&name, Removal { force: request.force, ..Removal::default() }).await?;
-    Ok(Json(machines::accepted(&api, removed, [&name]).await?))
+    Ok(Json(machines::accepted(&mut api.store.read().await?, removed, [&name]).await?))
 }

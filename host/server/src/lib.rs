@@ -1,9 +1,11 @@
 //! The HTTP API. It reads the store and commits orders to it, and never calls a cloud itself.
 
+mod access;
 mod agents;
 mod apply;
 mod environments;
 mod events;
+mod idempotency;
 mod machines;
 mod observe;
 mod orphans;
@@ -11,8 +13,10 @@ mod pools;
 mod ports;
 mod problem;
 mod reasons;
+mod routes;
 mod status;
 mod targets;
+mod tokens;
 mod views;
 mod volumes;
 mod wait;
@@ -20,31 +24,18 @@ mod wait;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
-use hostler_model::api::{Finding, Problem, ProviderView};
+use hostler_model::agent::hash;
+use hostler_model::api::{Finding, ProviderView};
 use hostler_model::deployment::Deployment;
-use hostler_model::machine::Status;
-use hostler_model::provider::{CloudResult, Scope};
+use hostler_model::provider::CloudResult;
 use hostler_model::spec::Spec;
 use hostler_store::Store;
-use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
-use utoipa::OpenApi;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
+pub use access::{Limits, Peer};
 pub use observe::keep_history;
-use problem::Refusal;
-
-const MAX_BODY_BYTES: usize = 32 << 20;
-/// Anyone with a machine can reach its routes.
-const MAX_AGENT_BODY_BYTES: usize = 64 << 10;
+pub use routes::router;
+pub use tokens::new_secret;
 
 /// What the API needs from the process that it runs in.
 #[async_trait]
@@ -60,92 +51,18 @@ pub trait Host: Send + Sync {
 pub struct Api {
     pub store: Store,
     pub host: Arc<dyn Host>,
-    pub token: Arc<str>,
     /// Ends the requests that are waiting for something.
     pub stopping: CancellationToken,
+    pub limits: Arc<Limits>,
+    /// Of the server's own token.
+    own_hash: Arc<str>,
+    caller: Arc<access::Caller>,
 }
 
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "Hostler", description = "Keeps the machines you ask for running in your clouds."),
-    components(schemas(Problem, Scope, Status)),
-    security(("token" = []))
-)]
-struct Document;
-
-pub fn router(api: Api) -> Router {
-    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
-        .routes(routes!(status::status))
-        .routes(routes!(status::providers))
-        .routes(routes!(wait::wait))
-        .routes(routes!(events::list))
-        .routes(routes!(machines::list, machines::add))
-        .routes(routes!(machines::show))
-        .routes(routes!(machines::remove))
-        .routes(routes!(machines::retry))
-        .routes(routes!(ports::list, ports::change))
-        .routes(routes!(environments::list))
-        .routes(routes!(environments::check))
-        .routes(routes!(environments::pause))
-        .routes(routes!(environments::resume))
-        .routes(routes!(environments::destroy))
-        .routes(routes!(orphans::list))
-        .routes(routes!(orphans::stop))
-        .routes(routes!(machines::replace))
-        .routes(routes!(machines::hold))
-        .routes(routes!(machines::set_options))
-        .routes(routes!(volumes::list, volumes::create))
-        .routes(routes!(volumes::show))
-        .routes(routes!(volumes::attach))
-        .routes(routes!(volumes::detach))
-        .routes(routes!(volumes::remove))
-        .routes(routes!(apply::apply))
-        .routes(routes!(pools::list))
-        .routes(routes!(pools::show))
-        .routes(routes!(pools::scale))
-        .routes(routes!(pools::roll))
-        .routes(routes!(pools::remove))
-        .routes(routes!(targets::list))
-        .merge(observe::routes())
-        .split_for_parts();
-    let (for_machines, their_document) = OpenApiRouter::new()
-        .routes(routes!(agents::check_in))
-        .routes(routes!(agents::report))
-        .routes(routes!(agents::heartbeat))
-        .routes(routes!(agents::hold))
-        .routes(routes!(agents::remove))
-        .merge(observe::public_routes())
-        .split_for_parts();
-    document.merge(their_document);
-    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", scheme);
-    router
-        .route("/v1/openapi.json", get(async move || Json(document)))
-        .fallback(async || {
-            Refusal::new(StatusCode::NOT_FOUND, "no such route; see /v1/openapi.json")
-        })
-        .method_not_allowed_fallback(async || {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
-        })
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(middleware::from_fn_with_state(api.clone(), authenticate))
-        .merge(for_machines.layer(DefaultBodyLimit::max(MAX_AGENT_BODY_BYTES)))
-        .with_state(api)
-}
-
-fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
-}
-
-async fn authenticate(State(api): State<Api>, request: Request, next: Next) -> Response {
-    if bearer(request.headers())
-        .is_some_and(|token| token.as_bytes().ct_eq(api.token.as_bytes()).into())
-    {
-        return next.run(request).await;
+impl Api {
+    /// `token` is the server's own, which may do everything.
+    pub fn new(store: Store, host: Arc<dyn Host>, token: &str) -> Self {
+        let (stopping, limits, caller) = Default::default();
+        Self { store, host, stopping, limits, own_hash: hash(token).into(), caller }
     }
-    let cause =
-        "the token is missing or wrong; the server's own is in client.toml in its home folder";
-    ([(header::WWW_AUTHENTICATE, "Bearer")], Refusal::new(StatusCode::UNAUTHORIZED, cause))
-        .into_response()
 }

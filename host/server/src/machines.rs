@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use hostler_model::api::{
     Accepted, AddMachines, HoldMachines, MAX_MACHINES, MachineDetail, MachinePage, MachineQuery,
     Problem, RemoveMachines, RetryMachines, SetOptions,
@@ -16,8 +16,9 @@ use hostler_model::machine::{Machine, Phase};
 use hostler_model::manifest::Object;
 use hostler_model::spec::Spec;
 use hostler_model::{Invalid, invalid};
-use hostler_store::{Addition, MachineFilter, Snapshot};
+use hostler_store::{Addition, MachineFilter, Snapshot, Transaction};
 
+use crate::idempotency::Idempotency;
 use crate::problem::{Body, Parameters, Refusal, Reply};
 use crate::{Api, views};
 
@@ -29,16 +30,20 @@ fn unknown(word: &str) -> Refusal {
 }
 
 /// The machine with this id or name.
-pub async fn find(snapshot: &mut Snapshot, word: &str) -> Result<Machine, Refusal> {
+pub async fn find(api: &Api, snapshot: &mut Snapshot, word: &str) -> Result<Machine, Refusal> {
     let found = match word.trim().parse() {
         Ok(id) => snapshot.machines_by_id(&[id]).await?.pop(),
         Err(_) => snapshot.machine_named(&word.trim().to_lowercase()).await?,
     };
-    found.ok_or_else(|| unknown(word))
+    found.filter(|one| api.reach().has(&one.environment, one.pool())).ok_or_else(|| unknown(word))
 }
 
 /// Ids, names and ranges. A range takes the machines that are in it, and must have one.
-async fn select(snapshot: &mut Snapshot, words: &[String]) -> Result<Selection, Refusal> {
+async fn select(
+    api: &Api,
+    snapshot: &mut Snapshot,
+    words: &[String],
+) -> Result<Selection, Refusal> {
     let mut ranges = Vec::new();
     for word in words
         .iter()
@@ -51,15 +56,17 @@ async fn select(snapshot: &mut Snapshot, words: &[String]) -> Result<Selection, 
                 word.parse::<MachineIds>()?.ranges().iter().map(|range| (word, range.clone())),
             );
         } else {
-            let id = find(snapshot, word).await?.id.0;
+            let id = find(api, snapshot, word).await?.id.0;
             ranges.push((word, id..=id));
         }
     }
     let (mut selection, mut total) = (Selection::new(), 0);
     for (word, range) in ranges {
         let (after, through) = (Some(MachineId(range.start() - 1)), Some(MachineId(*range.end())));
-        let found =
-            snapshot.locate(&MachineFilter { after, through, ..Default::default() }).await?;
+        let found = api
+            .reach()
+            .locate(snapshot, MachineFilter { after, through, ..Default::default() })
+            .await?;
         total += found.len() as u64;
         if found.is_empty() {
             return Err(unknown(word));
@@ -74,11 +81,11 @@ async fn select(snapshot: &mut Snapshot, words: &[String]) -> Result<Selection, 
 
 /// The answer to an order, with a note for each environment that cannot act on it yet.
 pub async fn accepted<'a>(
-    api: &Api,
+    snapshot: &mut Snapshot,
     machines: MachineIds,
     environments: impl IntoIterator<Item = &'a String>,
 ) -> Result<Accepted, Refusal> {
-    let (mut snapshot, mut notes) = (api.store.read().await?, Vec::new());
+    let mut notes = Vec::new();
     for name in environments {
         let environment = snapshot.environment(name).await?;
         if environment.paused || environment.health != Health::Connecting(None) {
@@ -106,30 +113,25 @@ async fn change(
         order.commit().await?;
     }
     let ids = selection.values().flatten().copied().collect();
-    Ok(Json(accepted(api, ids, selection.keys()).await?))
+    Ok(Json(accepted(&mut api.store.read().await?, ids, selection.keys()).await?))
 }
 
 /// A page of machines, in order of id.
 #[utoipa::path(get, path = "/v1/machines", operation_id = "list_machines", params(MachineQuery),
     responses((status = OK, body = MachinePage), (status = "default", body = Problem)))]
-pub async fn list(
-    State(api): State<Api>,
-    Parameters(query): Parameters<MachineQuery>,
-) -> Reply<MachinePage> {
-    let mut snapshot = api.store.read().await?;
-    views::check_scope(&api, &mut snapshot, query.environment.as_deref(), query.pool.as_deref())
-        .await?;
-    Ok(Json(views::machine_page(&mut snapshot, &query).await?))
+pub async fn list(api: Api, Parameters(query): Parameters<MachineQuery>) -> Reply<MachinePage> {
+    let reach = views::asked_for(&api, query.environment.as_deref(), query.pool.as_deref()).await?;
+    Ok(Json(views::machine_page(&mut api.store.read().await?, reach, &query).await?))
 }
 
 /// One machine, with what was asked of it.
 #[utoipa::path(get, path = "/v1/machines/{machine}", operation_id = "show_machine",
     params(("machine" = String, Path, description = "An id or a name")),
     responses((status = OK, body = MachineDetail), (status = "default", body = Problem)))]
-pub async fn show(State(api): State<Api>, Path(word): Path<String>) -> Reply<MachineDetail> {
+pub async fn show(api: Api, Path(word): Path<String>) -> Reply<MachineDetail> {
     let deployment = api.host.deployment().await;
     let mut snapshot = api.store.read().await?;
-    let machine = find(&mut snapshot, &word).await?;
+    let machine = find(&api, &mut snapshot, &word).await?;
     let manages_ports =
         deployment.environments.get(&machine.environment).is_some_and(|one| one.manages_ports());
     let ssh_host_keys =
@@ -155,12 +157,16 @@ pub async fn show(State(api): State<Api>, Path(word): Path<String>) -> Reply<Mac
 }
 
 /// Adds machines. They are on record when this answers, and start in their own time.
-#[utoipa::path(post, path = "/v1/machines", operation_id = "add_machines", request_body = AddMachines,
+#[utoipa::path(post, path = "/v1/machines", operation_id = "add_machines", params(Idempotency), request_body = AddMachines,
     responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
-pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Reply<Accepted> {
+pub async fn add(api: Api, key: Idempotency, Body(request): Body<AddMachines>) -> Reply<Accepted> {
+    key.once(&api, ("add", &request), addition(&api, &request)).await
+}
+
+async fn addition(api: &Api, request: &AddMachines) -> Result<(Transaction, Accepted), Refusal> {
     let deployment = api.host.deployment().await;
     let host = match &request.on {
-        Some(word) => Some(find(&mut api.store.read().await?, word).await?),
+        Some(word) => Some(find(api, &mut api.store.read().await?, word).await?),
         None => None,
     };
     let configured = match &host {
@@ -176,19 +182,27 @@ pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Re
     if name.is_some() && count > 1 {
         return Err(invalid!("a name is for one machine, and {count} were asked for").into());
     }
-    let spec = configured.spec(&request)?;
+    let spec = configured.spec(request)?;
     let addition = Addition { spec: &spec, count, name: name.as_deref(), ttl: request.ttl };
     let environment =
         host.as_ref().map_or(configured.name.clone(), |host| host.id.container_environment());
     let live = match deployment.environments.get(&environment) {
-        Some(configured) => check_fit(&api, configured, &spec).await?,
+        Some(configured) => check_fit(api, configured, &spec).await?,
         None => 0,
     };
-    let (ids, new) = match &host {
-        Some(host) => api.store.add_containers(host, &addition).await?,
-        None => api.store.add_machines(&environment, &addition).await?,
+    let mut order = match &host {
+        Some(host) => api.store.order_on(host).await?,
+        None => api.store.order(&environment).await?,
     };
-    let mut accepted = accepted(&api, ids, [&environment]).await?;
+    if let Some(name) = &name
+        && let Some(same) = order.read().machine_named(name).await?
+        && same.environment != environment
+        && !api.reach().sees(&same.environment)
+    {
+        return Err(Refusal::taken(name));
+    }
+    let (ids, new) = order.add(&addition).await?;
+    let mut accepted = accepted(order.read(), ids, [&environment]).await?;
     let stale =
         |error| format!("the last good configuration was used, since the file is refused: {error}");
     accepted.notes.extend(deployment.config_error.as_ref().map(stale));
@@ -204,7 +218,7 @@ pub async fn add(State(api): State<Api>, Body(request): Body<AddMachines>) -> Re
             "those beyond max-machines = {most} wait until it is raised or others go"
         ));
     }
-    Ok(Json(accepted))
+    Ok((order, accepted))
 }
 
 /// What containers on this machine are checked against, unless it cannot take any.
@@ -250,11 +264,8 @@ pub async fn catalog(api: &Api, configured: &Configured) -> Result<Option<Catalo
 /// Removes machines. If one cannot be removed, none is.
 #[utoipa::path(post, path = "/v1/removals", operation_id = "remove_machines", request_body = RemoveMachines,
     responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
-pub async fn remove(
-    State(api): State<Api>,
-    Body(request): Body<RemoveMachines>,
-) -> Reply<Accepted> {
-    let selection = select(&mut api.store.read().await?, &request.machines).await?;
+pub async fn remove(api: Api, Body(request): Body<RemoveMachines>) -> Reply<Accepted> {
+    let selection = select(&api, &mut api.store.read().await?, &request.machines).await?;
     if selection.is_empty() {
         return Err(invalid!("name at least one machine").into());
     }
@@ -272,12 +283,12 @@ pub async fn remove(
 /// Tries machines again that the cloud refused.
 #[utoipa::path(post, path = "/v1/retries", operation_id = "retry_machines", request_body = RetryMachines,
     responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
-pub async fn retry(State(api): State<Api>, Body(request): Body<RetryMachines>) -> Reply<Accepted> {
+pub async fn retry(api: Api, Body(request): Body<RetryMachines>) -> Reply<Accepted> {
     let mut snapshot = api.store.read().await?;
-    let mut selection = select(&mut snapshot, &request.machines).await?;
+    let mut selection = select(&api, &mut snapshot, &request.machines).await?;
     if request.machines.is_empty() {
         let refused = MachineFilter { phases: &[Phase::Refused], ..Default::default() };
-        for (id, environment) in snapshot.locate(&refused).await? {
+        for (id, environment) in api.reach().locate(&mut snapshot, refused).await? {
             selection.entry(environment).or_default().push(id);
         }
     }
@@ -287,12 +298,17 @@ pub async fn retry(State(api): State<Api>, Body(request): Body<RetryMachines>) -
 
 /// Removes a machine, and adds one with its name, zone, ports and volumes. The answer has the new id.
 #[utoipa::path(post, path = "/v1/machines/{machine}/replace", operation_id = "replace_machine",
-    params(("machine" = String, Path, description = "An id or a name")),
+    params(("machine" = String, Path, description = "An id or a name"), Idempotency),
     responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
-pub async fn replace(State(api): State<Api>, Path(word): Path<String>) -> Reply<Accepted> {
-    let old = find(&mut api.store.read().await?, &word).await?;
-    let new = api.store.replace_machine(&old.environment, old.id).await?;
-    Ok(Json(accepted(&api, new, [&old.environment]).await?))
+pub async fn replace(api: Api, key: Idempotency, Path(word): Path<String>) -> Reply<Accepted> {
+    let replacement = async {
+        let old = find(&api, &mut api.store.read().await?, &word).await?;
+        let mut order = api.store.order(&old.environment).await?;
+        let new = order.replace_machine(old.id).await?;
+        let accepted = accepted(order.read(), new, [&old.environment]).await?;
+        Ok((order, accepted))
+    };
+    key.once(&api, ("replace", &word), replacement).await
 }
 
 /// Changes the provider's own options of a machine, such as a container's profiles.
@@ -300,12 +316,12 @@ pub async fn replace(State(api): State<Api>, Path(word): Path<String>) -> Reply<
     params(("machine" = String, Path, description = "An id or a name")), request_body = SetOptions,
     responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
 pub async fn set_options(
-    State(api): State<Api>,
+    api: Api,
     Path(word): Path<String>,
     Body(request): Body<SetOptions>,
 ) -> Reply<Accepted> {
     let deployment = api.host.deployment().await;
-    let Machine { id, environment, .. } = find(&mut api.store.read().await?, &word).await?;
+    let Machine { id, environment, .. } = find(&api, &mut api.store.read().await?, &word).await?;
     let configured = deployment.environment(Some(&environment))?;
     let change = |options: &mut Object, launched: bool| {
         options.extend(request.options);
@@ -314,13 +330,15 @@ pub async fn set_options(
         if launched { configured.check_changes_options() } else { Ok(()) }
     };
     api.store.set_options(&environment, id, change).await?;
-    Ok(Json(accepted(&api, MachineIds::from_iter([id]), [&environment]).await?))
+    Ok(Json(
+        accepted(&mut api.store.read().await?, MachineIds::from_iter([id]), [&environment]).await?,
+    ))
 }
 
 /// Holds machines, or releases them.
 #[utoipa::path(post, path = "/v1/holds", operation_id = "hold_machines", request_body = HoldMachines,
     responses((status = OK, body = Accepted), (status = "default", body = Problem)))]
-pub async fn hold(State(api): State<Api>, Body(request): Body<HoldMachines>) -> Reply<Accepted> {
-    let selection = select(&mut api.store.read().await?, &request.machines).await?;
+pub async fn hold(api: Api, Body(request): Body<HoldMachines>) -> Reply<Accepted> {
+    let selection = select(&api, &mut api.store.read().await?, &request.machines).await?;
     change(&api, &selection, Manner::default(), |ledger, id| ledger.hold(id, &request.hold)).await
 }

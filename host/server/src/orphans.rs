@@ -1,25 +1,37 @@
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
 
 use axum::Json;
-use axum::extract::State;
-use hostler_model::api::{OrphanQuery, OrphanView, Problem, StopOrphans};
+use hostler_model::api::{OrphanPage, OrphanQuery, OrphanView, Problem, StopOrphans};
 
-use crate::Api;
 use crate::problem::{Body, Parameters, Refusal, Reply};
+use crate::{Api, views};
 
-async fn all(api: &Api, environment: Option<&str>) -> Result<Vec<OrphanView>, Refusal> {
+/// In order of environment and id. `after` is one of each, with a space between.
+async fn page(
+    api: &Api,
+    environment: Option<&str>,
+    after: &str,
+    limit: usize,
+) -> Result<Vec<OrphanView>, Refusal> {
     let deployment = api.host.deployment().await;
+    let (first, after) = after.split_once(' ').unwrap_or((after, ""));
     let (mut snapshot, mut orphans) = (api.store.read().await?, Vec::new());
     for configured in deployment.select(environment)? {
-        orphans.extend(snapshot.orphans(&configured.name, None).await?.into_iter().map(|one| {
-            OrphanView {
-                environment: configured.name.clone(),
-                instance_id: one.id,
-                nonce: one.nonce,
-                zone: one.zone,
-                instance_type: one.instance_type,
-                first_seen: one.since,
-            }
+        let name = &configured.name;
+        let after = match name.as_str().cmp(first) {
+            Ordering::Less => continue,
+            Ordering::Equal => after,
+            Ordering::Greater => "",
+        };
+        let found = snapshot.orphans_after(name, after, limit - orphans.len()).await?;
+        orphans.extend(found.into_iter().map(|one| OrphanView {
+            environment: name.clone(),
+            instance_id: one.id,
+            nonce: one.nonce,
+            zone: one.zone,
+            instance_type: one.instance_type,
+            first_seen: one.since,
         }));
     }
     Ok(orphans)
@@ -27,23 +39,21 @@ async fn all(api: &Api, environment: Option<&str>) -> Result<Vec<OrphanView>, Re
 
 /// Instances that have an environment's mark and a nonce that this database never made.
 #[utoipa::path(get, path = "/v1/orphans", operation_id = "list_orphans", params(OrphanQuery),
-    responses((status = OK, body = Vec<OrphanView>), (status = "default", body = Problem)))]
-pub async fn list(
-    State(api): State<Api>,
-    Parameters(query): Parameters<OrphanQuery>,
-) -> Reply<Vec<OrphanView>> {
-    Ok(Json(all(&api, query.environment.as_deref()).await?))
+    responses((status = OK, body = OrphanPage), (status = "default", body = Problem)))]
+pub async fn list(api: Api, Parameters(query): Parameters<OrphanQuery>) -> Reply<OrphanPage> {
+    let (size, after) = (views::page_size(query.limit, 1000)?, query.after.unwrap_or_default());
+    let mut orphans = page(&api, query.environment.as_deref(), &after, size + 1).await?;
+    let next = views::cut(&mut orphans, size)
+        .map(|last| format!("{} {}", last.environment, last.instance_id));
+    Ok(Json(OrphanPage { orphans, next }))
 }
 
 /// Terminates orphans. If one of the ids is no orphan, none is touched.
 #[utoipa::path(post, path = "/v1/orphans/stop", operation_id = "stop_orphans", request_body = StopOrphans,
     responses((status = OK, body = Vec<OrphanView>), (status = "default", body = Problem)))]
-pub async fn stop(
-    State(api): State<Api>,
-    Body(request): Body<StopOrphans>,
-) -> Reply<Vec<OrphanView>> {
+pub async fn stop(api: Api, Body(request): Body<StopOrphans>) -> Reply<Vec<OrphanView>> {
     let asked: HashSet<_> = request.instances.iter().map(String::as_str).collect();
-    let mut orphans = all(&api, request.environment.as_deref()).await?;
+    let mut orphans = page(&api, request.environment.as_deref(), "", usize::MAX).await?;
     orphans.retain(|orphan| asked.contains(orphan.instance_id.as_str()));
     let mut found = HashSet::new();
     if let Some(twice) = orphans.iter().find(|orphan| !found.insert(orphan.instance_id.as_str())) {

@@ -1,11 +1,12 @@
 //! One shape for every refusal, including those of malformed requests.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use hostler_model::Invalid;
 use hostler_model::api::Problem;
@@ -13,23 +14,66 @@ use hostler_model::config::Mistake;
 use hostler_model::text::plain;
 use serde::de::DeserializeOwned;
 
-pub struct Refusal(StatusCode, Problem);
+const BODY_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Refusal {
+    status: StatusCode,
+    problem: Problem,
+    retry_after: Option<Duration>,
+}
 
 pub type Reply<T> = Result<Json<T>, Refusal>;
 
 impl Refusal {
     pub fn new(status: StatusCode, cause: impl Display) -> Self {
-        Self(status, Problem { error: plain(&cause.to_string(), 2000), at: Vec::new() })
+        let problem = Problem { error: plain(&cause.to_string(), 2000), at: Vec::new() };
+        Self { status, problem, retry_after: None }
     }
 
     pub fn not_found(cause: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, cause)
     }
+
+    pub fn unauthorized(cause: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, cause)
+    }
+
+    pub fn too_many(wait: Duration, cause: impl Display) -> Self {
+        Self { retry_after: Some(wait), ..Self::new(StatusCode::TOO_MANY_REQUESTS, cause) }
+    }
+
+    /// Names are the whole server's, so this much shows of what a token does not reach.
+    pub fn taken(name: &str) -> Self {
+        Self::new(StatusCode::CONFLICT, format!("the name `{name}` is taken; choose another"))
+    }
+
+    pub fn is_unauthorized(&self) -> bool {
+        self.status == StatusCode::UNAUTHORIZED
+    }
+
+    pub fn problem(&self) -> &Problem {
+        &self.problem
+    }
 }
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.0, Json(self.1)).into_response()
+        let challenge = self.is_unauthorized().then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        let retry = self.retry_after.map(|wait| [(header::RETRY_AFTER, wait.as_secs() + 1)]);
+        (self.status, challenge, retry, Json(self.problem)).into_response()
+    }
+}
+
+/// Gives the one shape to what axum refuses by itself, such as a path that is not UTF-8.
+pub async fn reshape(response: Response) -> Response {
+    let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+    if !status.is_client_error() || kind.is_some_and(|kind| kind == "application/json") {
+        return response;
+    }
+    let words = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+    match String::from_utf8_lossy(&words).trim() {
+        "" => Refusal::new(status, status).into_response(),
+        words => Refusal::new(status, words).into_response(),
     }
 }
 
@@ -42,7 +86,7 @@ impl From<Invalid> for Refusal {
 impl From<Mistake> for Refusal {
     fn from(Mistake { keys, cause }: Mistake) -> Self {
         let mut refusal = Self::new(StatusCode::BAD_REQUEST, cause);
-        refusal.1.at = keys;
+        refusal.problem.at = keys;
         refusal
     }
 }
@@ -64,7 +108,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
-        let read = Json::from_request(request, state).await;
+        let read = tokio::time::timeout(BODY_PATIENCE, Json::from_request(request, state)).await;
+        let slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute");
+        let read = read.map_err(slow)?;
         read.map(|Json(body)| Self(body)).map_err(|why| Refusal::new(why.status(), why.body_text()))
     }
 }

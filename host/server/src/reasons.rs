@@ -7,24 +7,28 @@ use hostler_model::api::Obstacle;
 use hostler_model::environment::{Environment, Reason};
 use hostler_model::ids::MachineId;
 use hostler_model::machine::Phase;
-use hostler_store::{MachineFilter, PAGE, Result, Snapshot};
+use hostler_store::tokens::Search;
+use hostler_store::{PAGE, Result, Snapshot};
+
+use crate::access::Reach;
 
 const MOST_SHOWN: usize = 30;
 
 /// With `ids`, what holds up only other machines is left out.
 pub async fn obstacles(
     snapshot: &mut Snapshot,
+    reach: &Reach,
     environment: &Environment,
     ids: Option<RangeInclusive<i64>>,
 ) -> Result<Vec<Obstacle>> {
     let name = &environment.name;
-    let concerned = match &ids {
-        Some(ids) => Some(specs_and_nonces(snapshot, name, ids).await?),
-        None => None,
-    };
+    let whole = reach.has(name, None);
+    let (every, ids) = (whole && ids.is_none(), ids.unwrap_or(0..=i64::MAX));
+    let concerned =
+        if every { None } else { Some(specs_and_nonces(snapshot, reach, name, &ids).await?) };
     let concerns = |key: &str| concerned.as_ref().is_none_or(|keys| keys.contains(key));
     let mut reasons: Vec<(Reason, u64)> =
-        environment.waiting.iter().map(|one| (one.clone(), 0)).collect();
+        environment.waiting.iter().filter(|_| whole).map(|one| (one.clone(), 0)).collect();
     for demand in snapshot.demands(name).await?.into_iter().filter(|one| concerns(&one.spec)) {
         reasons.extend(demand.waiting.map(|reason| (reason, demand.count)));
     }
@@ -34,15 +38,21 @@ pub async fn obstacles(
         let machines = launch.content.batch().map_or(0, |_| launch.outstanding());
         reasons.extend(launch.waiting.map(|reason| (reason, machines)));
     }
-    for (message, count) in snapshot.machine_messages(name, ids.unwrap_or(0..=i64::MAX)).await? {
-        reasons.push((Reason::open_ended(message), count as u64));
+    for pool in reach.pool_filters() {
+        for (message, count) in snapshot.machine_messages(name, pool, &ids).await? {
+            reasons.push((Reason::open_ended(message), count as u64));
+        }
     }
-    let volumes = snapshot.volume_messages(name).await?.into_iter();
-    let volumes =
-        volumes.map(|(message, first, count)| (message, format!("volume {first}"), count));
-    for (message, first, count) in snapshot.stray_messages(name).await?.into_iter().chain(volumes) {
-        let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-        reasons.push((Reason::open_ended(format!("{first}{more}: {message}")), 0));
+    if whole {
+        let volumes = snapshot.volume_messages(name).await?.into_iter();
+        let volumes =
+            volumes.map(|(message, first, count)| (message, format!("volume {first}"), count));
+        for (message, first, count) in
+            snapshot.stray_messages(name).await?.into_iter().chain(volumes)
+        {
+            let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            reasons.push((Reason::open_ended(format!("{first}{more}: {message}")), 0));
+        }
     }
 
     let mut obstacles: Vec<Obstacle> = Vec::new();
@@ -59,16 +69,18 @@ pub async fn obstacles(
 /// What the first waiting machines in the range wait on.
 async fn specs_and_nonces(
     snapshot: &mut Snapshot,
+    reach: &Reach,
     environment: &str,
     ids: &RangeInclusive<i64>,
 ) -> Result<HashSet<String>> {
-    let filter = MachineFilter {
-        environment: Some(environment),
-        pool: None,
-        phases: &[Phase::Pending, Phase::Launching, Phase::Dying],
-        after: Some(MachineId(ids.start() - 1)),
-        through: Some(MachineId(*ids.end())),
+    let search = Search {
+        environments: Some([environment.into()].into()),
+        pools: reach.pools.clone(),
+        phases: Some(vec![Phase::Pending, Phase::Launching, Phase::Dying]),
+        ..Search::default()
     };
-    let machines = snapshot.machines(&filter, PAGE).await?;
-    Ok(machines.into_iter().map(|machine| machine.launch.unwrap_or(machine.spec)).collect())
+    let machines =
+        snapshot.search_machines(&search, Some(MachineId(ids.start() - 1)), PAGE).await?;
+    let machines = machines.into_iter().filter(|machine| ids.contains(&machine.id.0));
+    Ok(machines.map(|machine| machine.launch.unwrap_or(machine.spec)).collect())
 }

@@ -1,14 +1,15 @@
 use std::net::SocketAddr;
 
 use axum::Json;
-use axum::extract::State;
 use hostler_model::api::{Problem, Target, TargetQuery};
 use hostler_model::machine::{Machine, Phase};
 use hostler_model::provider::Scope;
-use hostler_store::{MachineFilter, PAGE};
+use hostler_store::PAGE;
+use hostler_store::tokens::Search;
 
-use crate::Api;
+use crate::access::Reach;
 use crate::problem::{Parameters, Reply};
+use crate::{Api, views};
 
 const NODE_EXPORTER_PORT: u16 = 9100;
 
@@ -40,21 +41,16 @@ fn target(machine: Machine, query: &TargetQuery) -> Option<Target> {
 /// The running machines, for Prometheus's `http_sd_configs`.
 #[utoipa::path(get, path = "/v1/targets", operation_id = "list_targets", params(TargetQuery),
     responses((status = OK, body = Vec<Target>), (status = "default", body = Problem)))]
-pub async fn list(
-    State(api): State<Api>,
-    Parameters(query): Parameters<TargetQuery>,
-) -> Reply<Vec<Target>> {
-    let (environment, pool) = (query.environment.as_deref(), query.pool.as_deref());
-    let mut snapshot = api.store.read().await?;
-    crate::views::check_scope(&api, &mut snapshot, environment, pool).await?;
-    let (mut filter, mut targets) = (
-        MachineFilter { environment, pool, phases: &[Phase::Running], ..Default::default() },
-        Vec::new(),
-    );
+pub async fn list(api: Api, Parameters(query): Parameters<TargetQuery>) -> Reply<Vec<Target>> {
+    let Reach { environments, pools } =
+        views::asked_for(&api, query.environment.as_deref(), query.pool.as_deref()).await?;
+    let search =
+        Search { environments, pools, phases: Some(vec![Phase::Running]), ..Search::default() };
+    let (mut snapshot, mut after, mut targets) = (api.store.read().await?, None, Vec::new());
     loop {
-        let page = snapshot.machines(&filter, PAGE).await?;
+        let page = snapshot.search_machines(&search, after, PAGE).await?;
         let Some(last) = page.last() else { return Ok(Json(targets)) };
-        filter.after = Some(last.id);
+        after = Some(last.id);
         targets.extend(page.into_iter().filter_map(|machine| target(machine, &query)));
     }
 }

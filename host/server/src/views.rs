@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use hostler_model::api::{
     AgentView, EnvironmentView, MAX_PAGE, MachinePage, MachineQuery, MachineView,
 };
+use hostler_model::census::Census;
 use hostler_model::environment::Reason;
 use hostler_model::invalid;
 use hostler_model::machine::{Machine, Phase};
@@ -14,8 +15,9 @@ use hostler_store::tokens::Search;
 use hostler_store::{Result, Snapshot};
 use strum::VariantArray;
 
+use crate::access::Reach;
 use crate::problem::Refusal;
-use crate::{Api, reasons};
+use crate::{Api, pools, reasons};
 
 const ORPHANS_SHOWN: usize = 1000;
 
@@ -97,20 +99,27 @@ pub async fn machines(snapshot: &mut Snapshot, machines: Vec<Machine>) -> Result
     Ok(views)
 }
 
-/// A filter that names nothing is a mistake, and not an empty list.
-pub async fn check_scope(
+/// What the caller reaches of what it asks for. A filter that names nothing is a mistake, and not
+/// an empty list.
+pub async fn asked_for(
     api: &Api,
-    snapshot: &mut Snapshot,
     environment: Option<&str>,
     pool: Option<&str>,
-) -> std::result::Result<(), Refusal> {
+) -> std::result::Result<Reach, Refusal> {
     if environment.is_some() {
         api.host.deployment().await.environment(environment)?;
     }
     if let Some(name) = pool {
-        snapshot.known_pool(name).await?;
+        pools::find(api, &mut api.store.read().await?, name).await?;
     }
-    Ok(())
+    Ok(api.reach().within(environment, pool))
+}
+
+/// Cuts what was found down to a page, and gives the last of that if there was more.
+pub fn cut<T>(found: &mut Vec<T>, size: usize) -> Option<&T> {
+    let more = found.len() > size;
+    found.truncate(size);
+    found.last().filter(|_| more)
 }
 
 pub fn page_size(asked: Option<u32>, default: u32) -> std::result::Result<usize, Refusal> {
@@ -122,6 +131,7 @@ pub fn page_size(asked: Option<u32>, default: u32) -> std::result::Result<usize,
 
 pub async fn machine_page(
     snapshot: &mut Snapshot,
+    Reach { environments, pools }: Reach,
     query: &MachineQuery,
 ) -> std::result::Result<MachinePage, Refusal> {
     let size = page_size(query.limit, 1000)?;
@@ -130,28 +140,43 @@ pub async fn machine_page(
         return Err(invalid!("`search` has at most 255 bytes").into());
     }
     let search = Search {
-        environments: query.environment.clone().map(|name| [name].into()),
-        pools: query.pool.clone().map(|name| [name].into()),
+        environments,
+        pools,
         phases: query.status.map(|_| phases.copied().collect()),
         zone: query.zone.as_deref(),
         text: query.search.as_ref().map(|text| text.trim().to_ascii_lowercase()),
     };
     let mut found = snapshot.search_machines(&search, query.after, size + 1).await?;
-    let more = found.len() > size;
-    found.truncate(size);
-    let next = found.last().filter(|_| more).map(|machine| machine.id);
+    let next = cut(&mut found, size).map(|machine| machine.id);
     Ok(MachinePage { machines: machines(snapshot, found).await?, next })
 }
 
-pub async fn environment(snapshot: &mut Snapshot, name: &str) -> Result<EnvironmentView> {
-    let (environment, census) = (snapshot.environment(name).await?, snapshot.census(name).await?);
+async fn census_within(snapshot: &mut Snapshot, reach: &Reach, name: &str) -> Result<Census> {
+    let Some(pools) = &reach.pools else { return snapshot.census(name).await };
+    let mut census = Census::default();
+    for pool in pools {
+        for (slot, count) in snapshot.pool_census(name, pool).await?.machines {
+            *census.machines.entry(slot).or_default() += count;
+        }
+    }
+    Ok(census)
+}
+
+/// For a token that is limited to pools, as if the environment held nothing else.
+pub async fn environment(
+    snapshot: &mut Snapshot,
+    reach: &Reach,
+    name: &str,
+) -> Result<EnvironmentView> {
+    let (environment, whole) = (snapshot.environment(name).await?, reach.has(name, None));
+    let census = census_within(snapshot, reach, name).await?;
     let (state, message) = environment.state();
-    let orphans = snapshot.orphans(name, Some(ORPHANS_SHOWN)).await?;
+    let orphans = snapshot.orphans(name, Some(if whole { ORPHANS_SHOWN } else { 0 })).await?;
     let roster = snapshot.roster().await?;
     Ok(EnvironmentView {
         server: roster.owner(name).map(Server::label),
         disagreement: roster.disagreement(name),
-        reasons: reasons::obstacles(snapshot, &environment, None).await?,
+        reasons: reasons::obstacles(snapshot, reach, &environment, None).await?,
         name: environment.name,
         provider: environment.provider,
         state,
@@ -166,6 +191,6 @@ pub async fn environment(snapshot: &mut Snapshot, name: &str) -> Result<Environm
         host: environment.host,
         orphans: orphans.into_iter().map(|orphan| orphan.id).collect(),
         orphan_count: census.strays(hostler_model::stray::Fate::Orphan),
-        leftovers: environment.leftovers,
+        leftovers: if whole { environment.leftovers } else { Vec::new() },
     })
 }

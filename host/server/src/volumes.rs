@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use hostler_model::api::{
     AttachVolume, CreateVolume, DetachVolume, Problem, RemoveVolume, VolumePage, VolumeQuery,
     VolumeView,
@@ -12,9 +12,10 @@ use hostler_model::ids::volume_name;
 use hostler_model::invalid;
 use hostler_model::text::suggest;
 use hostler_model::volume::{Headway, Role, Volume, VolumeSpec};
-use hostler_store::{Snapshot, Transaction};
+use hostler_store::{PAGE, Snapshot, Transaction};
 use jiff::Timestamp;
 
+use crate::idempotency::Idempotency;
 use crate::problem::{Body, Parameters, Refusal, Reply};
 use crate::views::{self, Waits};
 use crate::{Api, machines};
@@ -65,22 +66,24 @@ pub async fn views(
     Ok(volumes.into_iter().map(view).collect())
 }
 
-async fn find(snapshot: &mut Snapshot, word: &str) -> Result<Volume, Refusal> {
-    match snapshot.volume(&word.trim().to_lowercase()).await? {
-        Some(volume) => Ok(volume),
-        None => Err(Refusal::not_found(snapshot.no_volume(word).await?)),
+async fn find(api: &Api, snapshot: &mut Snapshot, word: &str) -> Result<Volume, Refusal> {
+    let found = snapshot.volume(&word.trim().to_lowercase()).await?;
+    if let Some(volume) = found.filter(|one| api.reach().has(&one.environment, None)) {
+        return Ok(volume);
     }
+    let others = snapshot.volumes_among(api.reach().environments.as_ref(), "", PAGE).await?;
+    let hint = suggest(word, others.iter().map(|volume| &volume.name));
+    Err(Refusal::not_found(format!("no volume `{word}`; {hint}")))
 }
 
-async fn one(api: &Api, word: &str) -> Reply<VolumeView> {
-    let mut snapshot = api.store.read().await?;
-    let volume = find(&mut snapshot, word).await?;
-    Ok(Json(views(&mut snapshot, vec![volume]).await?.remove(0)))
+async fn one(api: &Api, snapshot: &mut Snapshot, word: &str) -> Result<VolumeView, Refusal> {
+    let volume = find(api, snapshot, word).await?;
+    Ok(views(snapshot, vec![volume]).await?.remove(0))
 }
 
 /// An order that holds the volume, and the volume as it is before.
 async fn order_for(api: &Api, word: &str) -> Result<(Transaction, Volume), Refusal> {
-    let volume = find(&mut api.store.read().await?, word).await?;
+    let volume = find(api, &mut api.store.read().await?, word).await?;
     let mut order = api.store.order(&volume.environment).await?;
     order.load_volumes(&[&volume.name]).await?;
     Ok((order, volume))
@@ -102,26 +105,20 @@ async fn commit(api: &Api, order: Transaction, before: Volume) -> Reply<VolumeVi
 /// A page of volumes, in order of name.
 #[utoipa::path(get, path = "/v1/volumes", operation_id = "list_volumes", params(VolumeQuery),
     responses((status = OK, body = VolumePage), (status = "default", body = Problem)))]
-pub async fn list(
-    State(api): State<Api>,
-    Parameters(query): Parameters<VolumeQuery>,
-) -> Reply<VolumePage> {
+pub async fn list(api: Api, Parameters(query): Parameters<VolumeQuery>) -> Reply<VolumePage> {
     let (size, environment) = (views::page_size(query.limit, 1000)?, query.environment.as_deref());
-    let mut snapshot = api.store.read().await?;
-    views::check_scope(&api, &mut snapshot, environment, None).await?;
-    let mut found =
-        snapshot.volumes(environment, &query.after.unwrap_or_default(), size + 1).await?;
-    let more = found.len() > size;
-    found.truncate(size);
-    let next = found.last().filter(|_| more).map(|volume| volume.name.clone());
+    let environments = views::asked_for(&api, environment, None).await?.environments;
+    let (mut snapshot, after) = (api.store.read().await?, query.after.unwrap_or_default());
+    let mut found = snapshot.volumes_among(environments.as_ref(), &after, size + 1).await?;
+    let next = views::cut(&mut found, size).map(|volume| volume.name.clone());
     Ok(Json(VolumePage { volumes: views(&mut snapshot, found).await?, next }))
 }
 
 /// One volume.
 #[utoipa::path(get, path = "/v1/volumes/{name}", operation_id = "show_volume", params(("name" = String, Path)),
     responses((status = OK, body = VolumeView), (status = "default", body = Problem)))]
-pub async fn show(State(api): State<Api>, Path(name): Path<String>) -> Reply<VolumeView> {
-    one(&api, &name).await
+pub async fn show(api: Api, Path(name): Path<String>) -> Reply<VolumeView> {
+    one(&api, &mut api.store.read().await?, &name).await.map(Json)
 }
 
 /// The zone as the catalog spells it, where that is in.
@@ -135,17 +132,22 @@ async fn known_zone(api: &Api, configured: &Configured, asked: &str) -> Result<S
 }
 
 /// Adds a volume. It is on record when this answers, and is created in its own time.
-#[utoipa::path(post, path = "/v1/volumes", operation_id = "create_volume", request_body = CreateVolume,
+#[utoipa::path(post, path = "/v1/volumes", operation_id = "create_volume", params(Idempotency), request_body = CreateVolume,
     responses((status = OK, body = VolumeView), (status = "default", body = Problem)))]
 pub async fn create(
-    State(api): State<Api>,
+    api: Api,
+    key: Idempotency,
     Body(request): Body<CreateVolume>,
 ) -> Reply<VolumeView> {
+    key.once(&api, ("create", &request), creation(&api, request.clone())).await
+}
+
+async fn creation(api: &Api, request: CreateVolume) -> Result<(Transaction, VolumeView), Refusal> {
     let CreateVolume { name, size, machine, read_only, environment, zone, options } = request;
     let (name, spec) = (volume_name(&name)?, VolumeSpec { size, options });
     let deployment = api.host.deployment().await;
     let machine = match &machine {
-        Some(word) => Some(machines::find(&mut api.store.read().await?, word).await?),
+        Some(word) => Some(machines::find(api, &mut api.store.read().await?, word).await?),
         None if read_only => {
             return Err(invalid!("read-only is how a volume is attached; name a machine").into());
         }
@@ -159,10 +161,15 @@ pub async fn create(
         Volume::new(name.clone(), &configured.name, Role::Named, spec, Timestamp::now());
     volume.standalone = machine.is_none();
     if let Some(zone) = &zone {
-        volume.zone = Some(known_zone(&api, configured, zone).await?);
+        volume.zone = Some(known_zone(api, configured, zone).await?);
     }
-    api.store.create_volume(volume, machine.map(|machine| (machine.id, read_only))).await?;
-    one(&api, &name).await
+    let mut order = api.store.order(&configured.name).await?;
+    if order.read().volume(&name).await?.is_some_and(|same| !api.reach().sees(&same.environment)) {
+        return Err(Refusal::taken(&name));
+    }
+    order.create_volume(volume, machine.map(|machine| (machine.id, read_only))).await?;
+    let view = one(api, order.read(), &name).await?;
+    Ok((order, view))
 }
 
 /// Attaches a volume to a machine in its zone, once that runs.
@@ -170,12 +177,12 @@ pub async fn create(
     params(("name" = String, Path)), request_body = AttachVolume,
     responses((status = OK, body = VolumeView), (status = "default", body = Problem)))]
 pub async fn attach(
-    State(api): State<Api>,
+    api: Api,
     Path(name): Path<String>,
     Body(request): Body<AttachVolume>,
 ) -> Reply<VolumeView> {
     let deployment = api.host.deployment().await;
-    let machine = machines::find(&mut api.store.read().await?, &request.machine).await?;
+    let machine = machines::find(&api, &mut api.store.read().await?, &request.machine).await?;
     deployment.environment(Some(&machine.environment))?.check_attachment(request.read_only)?;
     let (mut order, volume) = order_for(&api, &name).await?;
     order.attach(&volume.name, machine.id, request.read_only).await?;
@@ -187,7 +194,7 @@ pub async fn attach(
     params(("name" = String, Path)), request_body = DetachVolume,
     responses((status = OK, body = VolumeView), (status = "default", body = Problem)))]
 pub async fn detach(
-    State(api): State<Api>,
+    api: Api,
     Path(name): Path<String>,
     Body(request): Body<DetachVolume>,
 ) -> Reply<VolumeView> {
@@ -201,7 +208,7 @@ pub async fn detach(
     params(("name" = String, Path)), request_body = RemoveVolume,
     responses((status = OK, body = VolumeView), (status = "default", body = Problem)))]
 pub async fn remove(
-    State(api): State<Api>,
+    api: Api,
     Path(name): Path<String>,
     Body(request): Body<RemoveVolume>,
 ) -> Reply<VolumeView> {

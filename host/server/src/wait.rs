@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use hostler_model::api::{Obstacle, Problem, Progress, WaitFor};
 use hostler_model::census::Slot;
 use hostler_model::environment::{EnvironmentState, Reason};
@@ -12,9 +11,11 @@ use hostler_model::ids::MachineIds;
 use hostler_model::pool::PoolState;
 use hostler_model::volume::Headway;
 use hostler_store::{Result, Snapshot};
+use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::access::Reach;
 use crate::problem::{Body, Reply};
 use crate::{Api, reasons};
 
@@ -27,12 +28,16 @@ pub fn deadline(timeout_ms: u64) -> Instant {
 }
 
 impl Api {
-    /// False if the deadline, or the server's end, came first.
+    /// False if the deadline, or the end of the server or of the caller's token, came first.
     pub(crate) async fn next_commit(
         &self,
         commits: &mut watch::Receiver<()>,
         deadline: Instant,
     ) -> bool {
+        let expiry = self.caller.token.as_ref().and_then(|token| token.expires_at);
+        let left =
+            expiry.map(|end| Timestamp::now().duration_until(end).try_into().unwrap_or_default());
+        let deadline = left.map_or(deadline, |left: Duration| deadline.min(Instant::now() + left));
         tokio::select! {
             biased;
             () = self.stopping.cancelled() => false,
@@ -45,21 +50,24 @@ impl Api {
 /// Answers once nothing is left to do, or at the time-out with the reasons.
 #[utoipa::path(post, path = "/v1/wait", request_body = WaitFor,
     responses((status = OK, body = Progress), (status = "default", body = Problem)))]
-pub async fn wait(State(api): State<Api>, Body(request): Body<WaitFor>) -> Reply<Progress> {
+pub async fn wait(api: Api, Body(request): Body<WaitFor>) -> Reply<Progress> {
     let deployment = api.host.deployment().await;
     let selected = deployment.select(request.environment.as_deref())?;
     let names: BTreeSet<_> = selected.map(|configured| configured.name.clone()).collect();
     let (mut commits, deadline) = (api.store.commits(), deadline(request.timeout_ms));
     let mut last = false;
+    let pools = request.pools.or_else(|| api.reach().pools.clone().map(Vec::from_iter));
     loop {
+        let reach = &api.caller_now().await?.reach;
         let (began, mut snapshot) = (Instant::now(), api.store.read().await?);
         let mut tally = Tally {
+            reach,
             progress: Progress::default(),
             concerned: BTreeSet::new(),
             ready: request.ready,
             working: false,
         };
-        match (&request.volume, &request.machines, &request.pools) {
+        match (&request.volume, &request.machines, &pools) {
             (Some(name), ..) => tally.volume(&mut snapshot, name).await?,
             (_, Some(ids), _) => tally.machines(&mut snapshot, ids).await?,
             (.., Some(pools)) => tally.pools(&mut snapshot, &names, pools).await?,
@@ -72,7 +80,8 @@ pub async fn wait(State(api): State<Api>, Body(request): Body<WaitFor>) -> Reply
             deployment.config_error.as_ref().filter(|_| deployment.environments.is_empty());
         progress.settled &= stalled.is_none();
         if progress.settled || last {
-            explain(&mut snapshot, &mut progress, &concerned, request.machines.as_ref()).await?;
+            explain(&mut snapshot, reach, &mut progress, &concerned, request.machines.as_ref())
+                .await?;
             let obstacle = |error| Obstacle {
                 environment: String::new(),
                 machines: 0,
@@ -90,7 +99,8 @@ pub async fn wait(State(api): State<Api>, Body(request): Body<WaitFor>) -> Reply
     }
 }
 
-struct Tally {
+struct Tally<'a> {
+    reach: &'a Reach,
     progress: Progress,
     /// The environments that have something left to do or to tell.
     concerned: BTreeSet<String>,
@@ -99,7 +109,7 @@ struct Tally {
     working: bool,
 }
 
-impl Tally {
+impl Tally<'_> {
     fn note(&mut self, environment: &str, working: bool, worth_telling: bool) {
         self.working |= working;
         if working || worth_telling {
@@ -159,8 +169,12 @@ impl Tally {
 
     async fn machines(&mut self, snapshot: &mut Snapshot, ids: &MachineIds) -> Result<()> {
         for range in ids.ranges() {
-            for (environment, slot, machines) in snapshot.count_range(range).await? {
-                self.count(&environment, &slot, machines);
+            for pool in self.reach.pool_filters() {
+                for (environment, slot, machines) in snapshot.count_range(range, pool).await? {
+                    if self.reach.sees(&environment) {
+                        self.count(&environment, &slot, machines);
+                    }
+                }
             }
         }
         Ok(())
@@ -168,7 +182,10 @@ impl Tally {
 
     /// A volume that does not exist has nothing left to do: it may just have been removed.
     async fn volume(&mut self, snapshot: &mut Snapshot, name: &str) -> Result<()> {
-        let Some(volume) = snapshot.volume(name).await? else { return Ok(()) };
+        let volume = snapshot.volume(name).await?;
+        let Some(volume) = volume.filter(|one| self.reach.has(&one.environment, None)) else {
+            return Ok(());
+        };
         let stuck = volume.headway() == Headway::Stuck;
         self.progress.stuck_volumes += u64::from(stuck);
         self.note(&volume.environment, volume.headway() == Headway::Moving, stuck);
@@ -182,8 +199,9 @@ impl Tally {
         environments: &BTreeSet<String>,
         pools: &[String],
     ) -> Result<()> {
-        let pools: BTreeSet<_> = pools.iter().collect();
         for environment in environments {
+            let pools: BTreeSet<_> =
+                pools.iter().filter(|pool| self.reach.has(environment, Some(pool))).collect();
             for pool in &pools {
                 for (slot, machines) in snapshot.pool_census(environment, pool).await?.machines {
                     self.count(environment, &slot, machines);
@@ -214,6 +232,7 @@ impl Tally {
 
 async fn explain(
     snapshot: &mut Snapshot,
+    reach: &Reach,
     progress: &mut Progress,
     concerned: &BTreeSet<String>,
     ids: Option<&MachineIds>,
@@ -227,7 +246,9 @@ async fn explain(
         if let Some(reason) = environment.hindrance().or(message.map(Reason::open_ended)) {
             progress.reasons.push(Obstacle { environment: name.clone(), machines: 0, reason });
         }
-        progress.reasons.extend(reasons::obstacles(snapshot, &environment, hull.clone()).await?);
+        progress
+            .reasons
+            .extend(reasons::obstacles(snapshot, reach, &environment, hull.clone()).await?);
     }
     Ok(())
 }

@@ -1,14 +1,14 @@
 //! Machines that host containers, and the environments that are derived from them.
 
 use hostler_model::environment::Environment;
-use hostler_model::ids::{CONTAINER_TYPE, MachineId, MachineIds};
+use hostler_model::ids::{CONTAINER_TYPE, MachineId};
 use hostler_model::ledger::Occupancy;
 use hostler_model::machine::Machine;
 use hostler_model::volume::Role;
 
 use crate::rows::decode;
 use crate::sql::sql;
-use crate::{Addition, Result, Snapshot, Store, write};
+use crate::{Result, Snapshot, Store, Transaction, write};
 
 /// Every table with rows of one environment, but for the events, which outlive it.
 const TABLES: [&str; 9] = [
@@ -43,19 +43,15 @@ impl Snapshot {
 }
 
 impl Store {
-    /// As [`Store::add_machines`], in the environment of the host's containers.
-    pub async fn add_containers(
-        &self,
-        host: &Machine,
-        addition: &Addition<'_>,
-    ) -> Result<(MachineIds, bool)> {
+    /// Begins an order in the environment of the host's containers.
+    pub async fn order_on(&self, host: &Machine) -> Result<Transaction> {
         let mut order = self.begin(&host.environment).await?;
         order.load_alive(host.id).await?;
         let name = host.id.container_environment();
         write::environment_if_new(&mut order.snapshot.db, &name, CONTAINER_TYPE, Some(host.id))
             .await?;
         order.move_order_to(&name).await?;
-        order.add(addition).await
+        Ok(order)
     }
 
     /// Forgets all that an environment held, since its host is gone and took everything along.

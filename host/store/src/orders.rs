@@ -33,8 +33,9 @@ pub struct Addition<'a> {
 }
 
 impl Transaction {
-    pub(crate) async fn add(
-        mut self,
+    /// Gives the machines' ids, and whether they are new: adding a name twice adds one machine.
+    pub async fn add(
+        &mut self,
         &Addition { spec, count, name, ttl }: &Addition<'_>,
     ) -> Result<(MachineIds, bool)> {
         if let Some(name) = name
@@ -56,8 +57,39 @@ impl Transaction {
             (machine.name, machine.expires_at) = (name.map(String::from), expires_at)
         };
         let ids = self.add_machines(spec, count, asked.trim_end(), shape).await?;
-        self.commit().await?;
         Ok((ids, true))
+    }
+
+    /// Removes a machine and adds one like it, with its name, zone, ports and volumes. Gives the new id.
+    pub async fn replace_machine(&mut self, id: MachineId) -> Result<MachineIds> {
+        let old = self.load_alive(id).await?;
+        let mut spec = self.read().spec(&old.environment, &old.spec).await?;
+        spec.options = old.changed_options().cloned().unwrap_or(spec.options);
+        self.load_volumes(&Vec::from_iter(old.volumes.iter().map(String::as_str))).await?;
+        let carried = |volume: &Volume| {
+            let wish = volume.wish.as_ref().filter(|wish| wish.machine == id)?;
+            let usable =
+                volume.role == Role::Named && !matches!(volume.stage, Stage::Lost | Stage::Failed);
+            usable.then(|| (volume.name.clone(), wish.read_only))
+        };
+        let carried: Vec<_> = self.ledger.volumes.values().filter_map(carried).collect();
+        if let Some(zone) = old.zone {
+            spec.constraints.zones = vec![zone];
+        }
+        self.ledger.machines.values_mut().for_each(|machine| machine.name = None);
+        self.ledger.dismiss(id, "it was replaced")?;
+        self.flush().await?;
+        let shape = |new: &mut Machine| {
+            (new.name, new.member, new.expires_at) = (old.name, old.member, old.expires_at);
+            new.awaits_volumes |= !carried.is_empty();
+            (new.held_until, new.held_by_operator) = (old.held_by_operator, old.held_by_operator);
+        };
+        let ids = self.add_machines(&spec, 1, &format!("in place of machine {id}"), shape).await?;
+        let new = MachineId(*ids.ranges()[0].start());
+        for (name, read_only) in carried {
+            self.attach(&name, new, read_only).await?;
+        }
+        Ok(ids)
     }
 
     /// Moves a machine that is held to a changed spec, and gives that.
@@ -131,46 +163,15 @@ impl Store {
         Ok(order)
     }
 
-    /// Gives the machines' ids, and whether they are new: adding a name twice adds one machine.
+    /// [`Transaction::add`], as an order of its own.
     pub async fn add_machines(
         &self,
         environment: &str,
         addition: &Addition<'_>,
     ) -> Result<(MachineIds, bool)> {
-        self.order(environment).await?.add(addition).await
-    }
-
-    /// Removes a machine and adds one like it, with its name, zone, ports and volumes. Gives the new id.
-    pub async fn replace_machine(&self, environment: &str, id: MachineId) -> Result<MachineIds> {
         let mut order = self.order(environment).await?;
-        let old = order.load_alive(id).await?;
-        let mut spec = order.read().spec(environment, &old.spec).await?;
-        spec.options = old.changed_options().cloned().unwrap_or(spec.options);
-        order.load_volumes(&Vec::from_iter(old.volumes.iter().map(String::as_str))).await?;
-        let carried = |volume: &Volume| {
-            let wish = volume.wish.as_ref().filter(|wish| wish.machine == id)?;
-            let usable =
-                volume.role == Role::Named && !matches!(volume.stage, Stage::Lost | Stage::Failed);
-            usable.then(|| (volume.name.clone(), wish.read_only))
-        };
-        let carried: Vec<_> = order.ledger.volumes.values().filter_map(carried).collect();
-        if let Some(zone) = old.zone {
-            spec.constraints.zones = vec![zone];
-        }
-        order.ledger.machines.values_mut().for_each(|machine| machine.name = None);
-        order.ledger.dismiss(id, "it was replaced")?;
-        order.flush().await?;
-        let shape = |new: &mut Machine| {
-            (new.name, new.member, new.expires_at) = (old.name, old.member, old.expires_at);
-            new.awaits_volumes |= !carried.is_empty();
-            (new.held_until, new.held_by_operator) = (old.held_by_operator, old.held_by_operator);
-        };
-        let ids = order.add_machines(&spec, 1, &format!("in place of machine {id}"), shape).await?;
-        let new = MachineId(*ids.ranges()[0].start());
-        for (name, read_only) in carried {
-            order.attach(&name, new, read_only).await?;
-        }
-        order.commit().await.map(|_| ids)
+        let added = order.add(addition).await?;
+        order.commit().await.map(|_| added)
     }
 
     /// `change` gives a machine's options their new values. One that has no launch yet is launched
@@ -187,6 +188,7 @@ impl Store {
         let spec = order.read().spec(environment, &machine.spec).await?;
         let mut options = machine.changed_options().cloned().unwrap_or(spec.options);
         change(&mut options, launched)?;
+        order.ledger.notes.add(EventKind::Options, "a change was asked for", [id]);
         if launched {
             order.ledger.set_options(id, options);
         } else {

@@ -7,7 +7,6 @@ use hostler_model::ids::{MachineId, MachineIds};
 use hostler_model::machine::{Machine, Membership};
 use hostler_model::pool::{Declared, Pool, PoolState};
 use hostler_model::ports::Ports;
-use hostler_model::text::suggest;
 use hostler_model::{Invalid, invalid};
 
 use crate::rows::{decode, encode};
@@ -19,13 +18,14 @@ impl Snapshot {
         Ok(self.all(sql("SELECT record FROM pools WHERE name = $1").bind(name)).await?.pop())
     }
 
-    /// The pool, or else a refusal that suggests another.
     pub async fn known_pool(&mut self, name: &str) -> Result<Pool> {
-        if let Some(pool) = self.pool(name).await? {
-            return Ok(pool);
-        }
-        let names: Vec<String> = sql("SELECT name FROM pools").column(&mut self.db).await?;
-        Err(invalid!("no pool `{name}`; {}", suggest(name, names)).into())
+        Ok(self.pool(name).await?.ok_or_else(|| invalid!("no pool `{name}`"))?)
+    }
+
+    /// By the pool's name.
+    pub async fn pool_environments(&mut self) -> Result<BTreeMap<String, String>> {
+        let select = sql("SELECT name, environment FROM pool_flags");
+        Ok(select.rows(&mut self.db).await?.into_iter().collect())
     }
 
     pub async fn pools(&mut self, environment: Option<&str>) -> Result<Vec<Pool>> {
@@ -164,12 +164,6 @@ pub fn mark_for_removal(pool: &mut Pool) -> std::result::Result<String, Invalid>
 }
 
 impl Store {
-    /// Begins an order in the pool's environment.
-    pub async fn order_for_pool(&self, name: &str) -> Result<Transaction> {
-        let environment = self.read().await?.known_pool(name).await?.environment;
-        self.order(&environment).await
-    }
-
     /// Declares some pools and removes others, in whatever environments, all or nothing.
     pub async fn apply(&self, declared: &[&Declared], removed: &[&Pool]) -> Result<()> {
         let mut environments = declared

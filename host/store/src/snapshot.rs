@@ -2,7 +2,7 @@
 
 pub(crate) mod search;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -210,11 +210,12 @@ impl Snapshot {
     pub async fn count_range(
         &mut self,
         ids: &RangeInclusive<i64>,
+        pool: Option<&str>,
     ) -> Result<Vec<(String, Slot, u64)>> {
         let select = "SELECT environment, phase, attention IS NOT NULL, awaits_agent, count(*) FROM machines \
-                      WHERE id BETWEEN $1 AND $2 GROUP BY 2, 3, 4, 1";
+                      WHERE id BETWEEN $1 AND $2 AND ($3 IS NULL OR pool = $3) GROUP BY 2, 3, 4, 1";
         let rows: Vec<(String, String, bool, bool, i64)> =
-            sql(select).bind(*ids.start()).bind(*ids.end()).rows(&mut self.db).await?;
+            sql(select).bind(*ids.start()).bind(*ids.end()).bind(pool).rows(&mut self.db).await?;
         let counted = |(name, phase, has_chore, awaits_agent, count): (_, String, _, _, i64)| {
             Ok((
                 name,
@@ -334,9 +335,20 @@ impl Snapshot {
     }
 
     pub async fn orphans(&mut self, environment: &str, limit: Option<usize>) -> Result<Vec<Stray>> {
+        self.orphans_after(environment, "", limit.unwrap_or(usize::MAX)).await
+    }
+
+    /// In order of id.
+    pub async fn orphans_after(
+        &mut self,
+        environment: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Stray>> {
         let select = "SELECT record FROM strays WHERE environment = $1 AND fate = 'orphan' \
-                      ORDER BY id LIMIT $2";
-        self.all(sql(select).bind(environment).bind(limit.map_or(i64::MAX, |n| n as i64))).await
+                      AND id > $2 ORDER BY id LIMIT $3";
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        self.all(sql(select).bind(environment).bind(after).bind(limit)).await
     }
 
     pub async fn launches(&mut self, environment: &str, nonces: &[&str]) -> Result<Vec<Launch>> {
@@ -366,13 +378,14 @@ impl Snapshot {
     pub async fn machine_messages(
         &mut self,
         environment: &str,
-        ids: RangeInclusive<i64>,
+        pool: Option<&str>,
+        ids: &RangeInclusive<i64>,
     ) -> Result<Vec<(String, i64)>> {
         // `+id` keeps the planner on the index of messages, which are few.
         let select = "SELECT message, count(*) FROM machines \
                       WHERE environment = $1 AND message IS NOT NULL AND +id BETWEEN $2 AND $3 \
-                      GROUP BY message ORDER BY 2 DESC LIMIT 20";
-        let select = sql(select).bind(environment).bind(*ids.start()).bind(*ids.end());
+                      AND ($4 IS NULL OR pool = $4) GROUP BY message ORDER BY 2 DESC LIMIT 20";
+        let select = sql(select).bind(environment).bind(*ids.start()).bind(*ids.end()).bind(pool);
         select.rows(&mut self.db).await
     }
 
@@ -386,6 +399,15 @@ impl Snapshot {
         sql(select).bind(environment).rows(&mut self.db).await
     }
 
+    /// The sequence numbers of the events that are still there.
+    pub async fn events_kept(&mut self) -> Result<RangeInclusive<i64>> {
+        let next: i64 =
+            sql("SELECT value FROM counters WHERE name = 'events'").value(&mut self.db).await?;
+        let first: Option<i64> =
+            sql("SELECT min(sequence) FROM events").value(&mut self.db).await?;
+        Ok(first.unwrap_or(next)..=next - 1)
+    }
+
     /// The first events after a sequence number or, with none, the latest. The oldest come first.
     pub async fn events(
         &mut self,
@@ -394,31 +416,51 @@ impl Snapshot {
         after: Option<i64>,
         limit: usize,
     ) -> Result<Vec<Event>> {
+        let environments = environment.map(|name| [name.into()].into());
+        self.events_shown(environments.as_ref(), machine, after, limit, Some).await
+    }
+
+    /// The same, of those that `shown` lets through and as it changes them.
+    pub async fn events_shown(
+        &mut self,
+        environments: Option<&BTreeSet<String>>,
+        machine: Option<MachineId>,
+        after: Option<i64>,
+        limit: usize,
+        shown: impl Fn(Event) -> Option<Event>,
+    ) -> Result<Vec<Event>> {
+        let mut step = limit;
         let (beyond, order) = if after.is_some() { (">", "ASC") } else { ("<", "DESC") };
         let (mut cursor, mut events) = (after.unwrap_or(i64::MAX), Vec::new());
         while events.len() < limit {
             let mut select = sql(format!("SELECT record FROM events WHERE sequence {beyond} "));
-            select.push_bind(cursor);
-            if let Some(environment) = environment {
-                select.push(" AND environment = ").push_bind(environment);
-            }
+            among(select.push_bind(cursor), environments);
             if let Some(id) = machine {
                 select
                     .push(" AND ")
                     .push_bind(id.0)
                     .push(" BETWEEN first_machine AND last_machine");
             }
-            select.push(format!(" ORDER BY sequence {order} LIMIT ")).push_bind(limit as i64);
+            select.push(format!(" ORDER BY sequence {order} LIMIT ")).push_bind(step as i64);
             let page: Vec<Event> = self.all(select).await?;
             let Some(last) = page.last() else { break };
-            cursor = last.sequence;
+            (cursor, step) = (last.sequence, step.max(CHUNK));
             let concerns = |event: &Event| machine.is_none_or(|id| event.machines.contains(id));
-            events.extend(page.into_iter().filter(concerns));
+            events.extend(page.into_iter().filter_map(&shown).filter(concerns));
         }
         events.truncate(limit);
         events.sort_by_key(|event| event.sequence);
         Ok(events)
     }
+}
+
+/// Narrows a statement to these environments. None means all.
+pub(crate) fn among(select: &mut Sql, environments: Option<&BTreeSet<String>>) {
+    match environments {
+        Some(names) if names.is_empty() => select.push(" AND FALSE"),
+        Some(names) => select.push(" AND environment IN ").push_list(names),
+        None => select,
+    };
 }
 
 fn end_of_second(second: i64) -> Timestamp {

@@ -1,12 +1,14 @@
 //! Volumes: reading them, and the orders that change them.
 
+use std::collections::BTreeSet;
+
 use hostler_model::ids::MachineId;
 use hostler_model::invalid;
-use hostler_model::text::suggest;
 use hostler_model::volume::{Role, Stage, Volume};
 
+use crate::snapshot::among;
 use crate::sql::sql;
-use crate::{PAGE, Result, Snapshot, Store, Transaction};
+use crate::{PAGE, Result, Snapshot, Transaction};
 
 impl Snapshot {
     pub(crate) async fn volumes_named(&mut self, names: &[&str]) -> Result<Vec<Volume>> {
@@ -15,13 +17,6 @@ impl Snapshot {
 
     pub async fn volume(&mut self, name: &str) -> Result<Option<Volume>> {
         Ok(self.volumes_named(&[name]).await?.pop())
-    }
-
-    /// The words that refuse a name which no volume has.
-    pub async fn no_volume(&mut self, name: &str) -> Result<String> {
-        let select = sql("SELECT name FROM volumes ORDER BY name LIMIT $1").bind(PAGE as i64);
-        let names: Vec<String> = select.column(&mut self.db).await?;
-        Ok(format!("no volume `{name}`; {}", suggest(name, names)))
     }
 
     pub(crate) async fn volumes_waiting_on(&mut self, nonces: &[&str]) -> Result<Vec<Volume>> {
@@ -35,11 +30,18 @@ impl Snapshot {
         after: &str,
         limit: usize,
     ) -> Result<Vec<Volume>> {
+        self.volumes_among(environment.map(|name| [name.into()].into()).as_ref(), after, limit)
+            .await
+    }
+
+    pub async fn volumes_among(
+        &mut self,
+        environments: Option<&BTreeSet<String>>,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Volume>> {
         let mut select = sql("SELECT record FROM volumes WHERE name > ");
-        select.push_bind(after);
-        if let Some(environment) = environment {
-            select.push(" AND environment = ").push_bind(environment);
-        }
+        among(select.push_bind(after), environments);
         select.push(" ORDER BY name LIMIT ").push_bind(limit as i64);
         self.all(select).await
     }
@@ -102,19 +104,17 @@ impl Transaction {
             self.flush().await?;
         }
     }
-}
 
-impl Store {
     /// Creating a name twice makes one volume. One that the cloud refused is tried anew.
     pub async fn create_volume(
-        &self,
+        &mut self,
         new: Volume,
         attach: Option<(MachineId, bool)>,
     ) -> Result<()> {
-        let (mut order, name) = (self.order(&new.environment).await?, new.name.clone());
+        let name = new.name.clone();
         let taken = |how: String| Err(invalid!("there is a volume `{name}`, and it {how}").into());
-        let same = order.read().volume(&name).await?;
-        order.hold_volumes(Vec::from_iter(same.clone()));
+        let same = self.read().volume(&name).await?;
+        self.hold_volumes(Vec::from_iter(same.clone()));
         match same {
             Some(same) if same.environment != new.environment => {
                 return taken(format!("is in environment {}", same.environment));
@@ -128,11 +128,11 @@ impl Store {
                     return taken(format!("differs in size ({}), zone or options", same.spec.size));
                 }
             }
-            _ => order.ledger.add_volume(new)?,
+            _ => self.ledger.add_volume(new)?,
         }
         if let Some((machine, read_only)) = attach {
-            order.attach(&name, machine, read_only).await?;
+            self.attach(&name, machine, read_only).await?;
         }
-        order.commit().await.map(drop)
+        self.flush().await
     }
 }

@@ -28,7 +28,9 @@ fn line(event: &Event) -> String {
         .chain(Some(event.message.clone()).filter(|text| !text.is_empty()))
         .collect();
     let (time, kind) = (output::local_time(event.time), event.kind.to_string());
-    format!("{time}  {}  {kind:<11}  {}", event.environment, words.join(": "))
+    let environment = if event.environment.is_empty() { "-" } else { &event.environment };
+    let by = event.token.as_ref().map(|name| format!("  (by {name})")).unwrap_or_default();
+    format!("{time}  {environment}  {kind:<11}  {}{by}", words.join(": "))
 }
 
 impl Session {

@@ -54,7 +54,6 @@ impl Session {
             environment,
             pool,
             status: Some(Status::Running),
-
             limit: Some(MAX_PAGE),
             ..MachineQuery::default()
         };

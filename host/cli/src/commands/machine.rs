@@ -141,7 +141,7 @@ impl Session {
                 self.see_through("Retrying", &accepted, &waiting).await
             }
             Command::Replace { machine, waiting } => {
-                let accepted = self.client.post(&["machines", &machine, "replace"], &()).await?;
+                let accepted = self.client.create(&["machines", &machine, "replace"], &()).await?;
                 self.see_through("Replacing it with", &accepted, &waiting).await
             }
             Command::Set { machine, option, unset, waiting } => {

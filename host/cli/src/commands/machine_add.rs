@@ -94,7 +94,7 @@ impl Session {
             on: options.on,
             ports: options.port,
         };
-        let accepted: Accepted = self.client.post(&["machines"], &request).await?;
+        let accepted: Accepted = self.client.create(&["machines"], &request).await?;
         let verb = if accepted.count == 0 { "Found" } else { "Added" };
         self.see_through(verb, &accepted, &options.waiting).await
     }

@@ -14,6 +14,7 @@ pub mod pool;
 pub mod port;
 pub mod provider;
 pub mod status;
+pub mod token;
 pub mod volume;
 pub mod wait;
 
@@ -51,6 +52,7 @@ impl Session {
             Remote::Port(command) => self.port(command).await,
             Remote::Env(command) => self.env(command).await,
             Remote::Orphan(command) => self.orphan(command).await,
+            Remote::Token(command) => self.token(command).await,
         }
     }
 

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use hostler_model::api::{OrphanQuery, OrphanView, StopOrphans};
+use hostler_model::api::{MAX_PAGE, OrphanPage, OrphanQuery, OrphanView, StopOrphans};
 use hostler_model::text::{count, some_of};
 
 use super::{FEW, Session};
@@ -44,7 +44,14 @@ fn table(orphans: &[OrphanView]) -> String {
 
 impl Session {
     async fn orphans(&self, environment: Option<String>) -> Result<Vec<OrphanView>> {
-        self.client.get(&["orphans"], &OrphanQuery { environment, ..OrphanQuery::default() }).await
+        let mut query = OrphanQuery { environment, after: None, limit: Some(MAX_PAGE) };
+        let mut all = Vec::new();
+        loop {
+            let OrphanPage { orphans, next } = self.client.get(&["orphans"], &query).await?;
+            all.extend(orphans);
+            let Some(next) = next else { return Ok(all) };
+            query.after = Some(next);
+        }
     }
 
     pub(super) async fn orphan(&self, command: Command) -> Result<()> {

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use hostler_model::api::{PoolView, ScalePool};
+use hostler_model::api::{MAX_PAGE, PoolQuery, PoolView, ScalePool};
 use hostler_model::text::count;
 
 use super::wait::Waiting;
@@ -58,7 +58,13 @@ impl Session {
     pub(super) async fn pool(&self, command: Command) -> Result<()> {
         let (order, verb, size) = match command {
             Command::List => {
-                let all: Vec<PoolView> = self.client.get(&["pools"], &()).await?;
+                let (mut all, mut query) = (Vec::<PoolView>::new(), PoolQuery::default());
+                while all.len() % MAX_PAGE as usize == 0 {
+                    let page: Vec<PoolView> = self.client.get(&["pools"], &query).await?;
+                    let Some(last) = page.last() else { break };
+                    query.after = Some(last.name.clone());
+                    all.extend(page);
+                }
                 return self.show(&all, |all| {
                     if all.is_empty() { "No pools.".into() } else { table(all) }
                 });

@@ -145,7 +145,7 @@ impl Session {
                 let options = inputs::options(option)?;
                 let request =
                     CreateVolume { name, size, machine, read_only, environment, zone, options };
-                (self.client.post(&["volumes"], &request).await?, waiting)
+                (self.client.create(&["volumes"], &request).await?, waiting)
             }
             Command::Attach { name, machine, read_only, waiting } => {
                 let request = AttachVolume { machine, read_only };

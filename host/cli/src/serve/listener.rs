@@ -1,20 +1,24 @@
 //! The API's socket.
 
+mod connections;
+mod tls;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::serve::ListenerExt;
 use hostler_model::config::ServerConfig;
 use hostler_server::{Api, Host};
 use hostler_store::Store;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 use crate::home::{ClientFile, Home};
+use tls::{Files, Tls};
 
 const REQUEST_GRACE: Duration = Duration::from_secs(5);
 
@@ -24,7 +28,11 @@ pub struct Listening {
     asked: Option<SocketAddr>,
     address: SocketAddr,
     api: Api,
-    task: JoinHandle<std::io::Result<()>>,
+    token: String,
+    tls: Option<Tls>,
+    /// What new connections get.
+    acceptor: watch::Sender<Option<TlsAcceptor>>,
+    task: JoinHandle<()>,
 }
 
 impl Listening {
@@ -36,33 +44,56 @@ impl Listening {
     ) -> Result<Self> {
         // The token lasts for as long as its file does.
         let earlier = home.read_client_file().ok().flatten().map(|file| file.token);
-        let fresh = || format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
-        let token = earlier.filter(|token| token.len() >= 32).unwrap_or_else(fresh);
-        let api = Api { store, host, token: token.into(), stopping: CancellationToken::new() };
-        Self::start(home, api, config).await
+        let token =
+            earlier.filter(|token| token.len() >= 32).unwrap_or_else(hostler_server::new_secret);
+        Self::start(home, Api::new(store, host, &token), token, config).await
     }
 
-    async fn start(home: &Home, api: Api, config: Option<&ServerConfig>) -> Result<Self> {
+    async fn start(
+        home: &Home,
+        api: Api,
+        token: String,
+        config: Option<&ServerConfig>,
+    ) -> Result<Self> {
+        api.limits.set_rate(config.and_then(|config| config.requests_per_second));
+        let tls = Files::read(home, config)?.map(|files| files.load(home)).transpose()?;
         let asked = config.map(|config| config.listen);
         let wanted = asked.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
         let listener = TcpListener::bind(wanted).await;
         let listener = listener
             .with_context(|| format!("cannot listen on {wanted} (`listen` under [server])"))?;
         let address = listener.local_addr()?;
-        let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-        let serving = axum::serve(listener, hostler_server::router(api.clone()));
-        let serving = serving.with_graceful_shutdown(api.stopping.clone().cancelled_owned());
-        let listening = Self { asked, address, api, task: tokio::spawn(serving.into_future()) };
-        home.write_client_file(&listening.client_file()).context("cannot write client.toml")?;
-        tracing::info!(%address, home = %home.folder.display(), "listening");
+        let (acceptor, current) = watch::channel(tls.as_ref().map(|tls| tls.acceptor.clone()));
+        let router = hostler_server::router(&api);
+        let task =
+            tokio::spawn(connections::serve(listener, router, current, api.stopping.clone()));
+        let listening = Self { asked, address, api, token, tls, acceptor, task };
+        listening.publish(home)?;
+        let tls = listening.tls.is_some();
+        tracing::info!(%address, tls, home = %home.folder.display(), "listening");
         Ok(listening)
     }
 
-    /// Listens anew, if the configuration asks for that.
+    fn publish(&self, home: &Home) -> Result<()> {
+        home.write_client_file(&self.client_file()).context("cannot write client.toml")
+    }
+
+    /// Listens anew, if the configuration asks for that, and takes up renewed certificates. After
+    /// an error the last good ones stay.
     pub async fn follow(&mut self, home: &Home, config: Option<&ServerConfig>) -> Result<()> {
         if config.map(|config| config.listen) != self.asked {
-            let api = Api { stopping: CancellationToken::new(), ..self.api.clone() };
-            std::mem::replace(self, Self::start(home, api, config).await?).stop().await;
+            let mut api = self.api.clone();
+            api.stopping = CancellationToken::new();
+            let next = Self::start(home, api, self.token.clone(), config).await?;
+            std::mem::replace(self, next).stop().await;
+        }
+        self.api.limits.set_rate(config.and_then(|config| config.requests_per_second));
+        let files = Files::read(home, config)?;
+        if files.as_ref() != self.tls.as_ref().map(|tls| &tls.files) {
+            self.tls = files.map(|files| files.load(home)).transpose()?;
+            self.acceptor.send_replace(self.tls.as_ref().map(|tls| tls.acceptor.clone()));
+            self.publish(home)?;
+            tracing::info!(tls = self.tls.is_some(), "the certificate has changed");
         }
         Ok(())
     }
@@ -72,7 +103,9 @@ impl Listening {
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
-        ClientFile { url: format!("http://{address}"), token: self.api.token.to_string() }
+        let certificate = self.tls.as_ref().map(|tls| tls.local_certificate.clone());
+        let scheme = if certificate.is_some() { "https" } else { "http" };
+        ClientFile { url: format!("{scheme}://{address}"), token: self.token.clone(), certificate }
     }
 
     pub async fn stop(mut self) {
