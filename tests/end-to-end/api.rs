@@ -272,7 +272,7 @@ fn a_stream_goes_on_where_it_broke_off_and_says_when_it_cannot() {
     assert!(!Stream::open(&host, &token, "", "2").until("id: 3").contains("gone"));
 }
 
-/// Keeps the fleet small and the waits short, which is all that makes a run long.
+/// Keeps the fleet small and the waits short, and has about half of the paths name what exists.
 const HOOKS: &str = r#"
 import schemathesis
 
@@ -286,6 +286,10 @@ def tame(value):
 def before_call(context, case, **_):
     tame(case.body)
     tame(case.query)
+    real = {"pools": "web", "volumes": "data", "machines": "0", "environments": "demo"}
+    for key, value in (case.path_parameters or {}).items():
+        if len(str(value)) % 2 and not case.path.endswith(("/remove", "/destroy")):
+            case.path_parameters[key] = real.get(case.path.split("/")[2], value)
 "#;
 
 #[test]

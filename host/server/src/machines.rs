@@ -10,9 +10,10 @@ use hostler_model::catalog::Catalog;
 use hostler_model::containers::Standing;
 use hostler_model::deployment::{Configured, Deployment};
 use hostler_model::environment::Health;
+use hostler_model::event::EventKind;
 use hostler_model::ids::{MachineId, MachineIds, machine_name};
 use hostler_model::ledger::{Ledger, Removal};
-use hostler_model::machine::{Machine, Phase};
+use hostler_model::machine::{Life, Machine, Phase};
 use hostler_model::manifest::Object;
 use hostler_model::spec::Spec;
 use hostler_model::{Invalid, invalid};
@@ -275,7 +276,13 @@ pub async fn remove(api: Api, Body(request): Body<RemoveMachines>) -> Reply<Acce
         &api,
         &selection,
         Manner { dry_run: request.dry_run, shrink: request.shrink },
-        |ledger, id| ledger.remove(id, removal),
+        |ledger, id| {
+            let leaving = |one: &Machine| one.phase.life() != Life::Alive && !one.keep_instance;
+            if removal.keep_instance && ledger.machines.get(&id).is_some_and(leaving) {
+                ledger.notes.add(EventKind::Removing, "its instance is to be kept", [id]);
+            }
+            ledger.remove(id, removal)
+        },
     )
     .await
 }

@@ -1,7 +1,7 @@
 //! One shape for every refusal, including those of malformed requests.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
@@ -14,6 +14,9 @@ use hostler_model::config::Mistake;
 use hostler_model::text::plain;
 use serde::de::DeserializeOwned;
 
+use crate::Api;
+
+const PROMPT: Duration = Duration::from_millis(1);
 const BODY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Refusal {
@@ -104,13 +107,19 @@ impl From<hostler_store::Error> for Refusal {
 /// A JSON body.
 pub struct Body<T>(pub T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let (api, began) = (request.extensions().get::<Api>().cloned(), Instant::now());
         let read = tokio::time::timeout(BODY_PATIENCE, Json::from_request(request, state)).await;
         let slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute");
         let read = read.map_err(slow)?;
+        // Or a request that was begun and held back would outlive its token.
+        if let Some(api) = api.filter(|api| api.caller.token.is_some() && began.elapsed() > PROMPT)
+        {
+            api.caller_now().await?;
+        }
         read.map(|Json(body)| Self(body)).map_err(|why| Refusal::new(why.status(), why.body_text()))
     }
 }

@@ -60,3 +60,23 @@ fn silent_connections_make_room_for_others() {
     silent[519].write_all(b"GET /v1/status HTTP/1.0\r\n\r\n").unwrap();
     assert_has(std::io::read_to_string(&silent[519]).unwrap(), "401");
 }
+
+#[test]
+fn a_request_whose_body_is_held_back_does_not_outlive_its_token() {
+    let host = Host::dummy("");
+    let token = create(&host, "slow --role operate");
+    let mut socket = TcpStream::connect(host.client().0.trim_start_matches("http://")).unwrap();
+    let headers = "content-type: application/json\r\ncontent-length: 2\r\nconnection: close\r\nexpect: 100-continue";
+    write!(
+        socket,
+        "POST /v1/machines HTTP/1.1\r\nauthorization: Bearer {token}\r\n{headers}\r\n\r\n"
+    )
+    .unwrap();
+    let mut invitation = [0; 12];
+    socket.read_exact(&mut invitation).unwrap();
+    assert_eq!(&invitation, b"HTTP/1.1 100");
+    host.run("token revoke slow");
+    socket.write_all(b"{}").unwrap();
+    assert_has(std::io::read_to_string(socket).unwrap(), "401 Unauthorized");
+    assert!(host.machines().is_empty());
+}

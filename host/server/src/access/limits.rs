@@ -13,7 +13,7 @@ use hostler_model::ids::MachineId;
 
 use crate::problem::Refusal;
 
-const REQUESTS_PER_SECOND: u32 = 1000;
+const USUAL: Rate = Rate { per_second: 1000, burst_seconds: 10 };
 /// Each of a machine's requests is a write.
 const MACHINE: Rate = Rate { per_second: 2, burst_seconds: 60 };
 const FAILURES: Rate = Rate { per_second: 10, burst_seconds: 50 };
@@ -108,11 +108,16 @@ impl Limits {
 
     fn rate(&self) -> Rate {
         let set = NonZeroU32::new(self.per_second.load(Relaxed));
-        Rate { per_second: set.map_or(REQUESTS_PER_SECOND, NonZeroU32::get), burst_seconds: 10 }
+        Rate { per_second: set.map_or(USUAL.per_second, NonZeroU32::get), ..USUAL }
     }
 
     pub(super) fn count_request(&self, token: &str) -> Result<(), Refusal> {
         count(&self.tokens, token.into(), self.rate(), "requests with this token")
+    }
+
+    /// Not the operator's to lower: all the machines of a launch check in at once, with one secret.
+    pub(super) fn count_launch(&self, nonce: &str) -> Result<(), Refusal> {
+        count(&self.tokens, nonce.into(), USUAL, "check-ins of this launch")
     }
 
     pub(super) fn count_stranger(&self, peer: &Peer) -> Result<(), Refusal> {

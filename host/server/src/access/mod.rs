@@ -180,7 +180,7 @@ impl Api {
             }
             (Identity::Token(_), _) => return Err(access.unknown()),
             (Identity::Launch(launched), _) => {
-                self.limits.count_request(launched.launch.nonce())?;
+                self.limits.count_launch(launched.launch.nonce())?;
                 parts.extensions.insert(*launched);
                 self.clone()
             }
