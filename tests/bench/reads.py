@@ -22,6 +22,8 @@ READS = {
     "the dashboard's errors": [*FRAME, "/v1/machines?limit=50&status=error"],
     "the dashboard's one machine": [*FRAME, "/v1/machines/{middle}", "/v1/events?machine={middle}"],
     "a metrics scrape": ["/metrics"],
+    # No index serves this one, so it reads every machine.
+    "a search that finds nothing": ["/v1/machines?limit=50&search=nonesuch"],
 }
 
 

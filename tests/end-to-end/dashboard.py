@@ -1,5 +1,6 @@
 """Drives the dashboard in Chromium: `dashboard.py SCENARIO HOSTLER`, with HOSTLER_HOME set."""
 
+import json
 import os
 import re
 import shutil
@@ -63,7 +64,7 @@ def following(page):
     expect(page.locator("#link")).to_have_text("Live")
 
     page.goto(f"{URL}/#/machines?pool=nonesuch")
-    expect(page.locator("main")).to_contain_text("no pool nonesuch")
+    expect(page.locator("main")).to_contain_text(re.compile("no pool.*nonesuch"))
     page.get_by_role("button", name="Sign out").click()
     expect(page.locator("main")).to_be_empty()
     page.reload()
@@ -116,6 +117,21 @@ def markup_and_containers(page):
     expect(page.get_by_role("dialog")).to_contain_text("waiting for machine 0 to check in")
     page.get_by_role("link", name="machine 0").click()
     expect(page.get_by_role("dialog")).to_contain_text("note=<img src=x>")
+
+
+def limited(page):
+    sign_in(page, json.loads(hostler("token create web-team --pool web --json"))["token"])
+    expect(tile(page, "running")).to_have_text("2")
+    expect(page.locator(".zone")).to_have_text("all zones2")
+    expect(page.locator(".plot")).to_have_count(0)
+    hostler("pool scale web 3")
+    expect(tile(page, "running")).to_have_text("3")
+    page.keyboard.press("4")
+    expect(page.locator("main")).to_contain_text("is limited to pools")
+    page.keyboard.press("2")
+    expect(ids(page)).to_have_count(3)
+    hostler("token revoke web-team")
+    expect(page.locator("#refusal")).to_contain_text("revoked")
 
 
 def main():

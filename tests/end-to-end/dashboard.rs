@@ -69,3 +69,12 @@ fn a_browser_shows_markup_as_text_and_containers_under_their_host() {
     host.run("machine add --on 0 -n 2");
     browse(&host, "markup_and_containers");
 }
+
+#[test]
+#[ignore = "installs Chromium: make test-labs"]
+fn a_browser_makes_do_with_a_limited_token_until_it_is_revoked() {
+    let host = Host::dummy("");
+    host.apply("[pools.web]\ncount = 2\n[pools.other]\ncount = 5");
+    host.settle();
+    browse(&host, "limited");
+}

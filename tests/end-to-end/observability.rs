@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Host, assert_has, eventually, items, request};
+use crate::support::{Host, Postgres, assert_has, eventually, items, request};
 
 fn get(host: &Host, path: &str) -> String {
     let (url, token) = host.client();
@@ -118,6 +118,31 @@ fn history_follows_the_fleet_and_outlives_the_server() {
     assert_eq!(counts(&host, "environment=other"), [json!({})]);
     host.run("env destroy demo --yes");
     eventually("their end was recorded", || counts(&host, "").last() == Some(&json!({})));
+}
+
+#[test]
+fn servers_share_one_history_tell_of_leases_and_are_unready_without_their_database() {
+    let postgres = Postgres::up();
+    let hosts = [(); 2].map(|()| postgres.host(&Host::demo("")));
+    hosts[0].run("machine add -n 2 --wait");
+    eventually("the other server had the history", || {
+        let history = get_json(&hosts[1], "/v1/history");
+        items(&history["samples"])
+            .last()
+            .is_some_and(|last| last["counts"] == json!({"running": 2}))
+    });
+    let repeats = "SELECT count(*) - count(DISTINCT record) FROM history WHERE step = 5";
+    assert_eq!(postgres.sql(repeats), "0");
+    let sum = |series| hosts.iter().map(|host| metric(&get(host, "/metrics"), series)).sum::<f64>();
+    eventually("each saw both", || sum("hostler_servers") == 4.0);
+    assert_eq!(sum(r#"hostler_leases{environment="demo",holder="this"}"#), 1.0);
+    assert_eq!(sum(r#"hostler_leases{environment="demo",holder="other"}"#), 1.0);
+
+    let probe = |path| request("GET", &format!("{}{path}", hosts[0].client().0), &[], "").status();
+    postgres.control("stop", "immediate");
+    assert_eq!([probe("/healthz"), probe("/readyz")], [200, 503]);
+    postgres.control("start", "fast");
+    eventually("it was ready again", || probe("/readyz") == 200);
 }
 
 #[test]
