@@ -6,9 +6,9 @@ mod tls;
 
 use serde_json::{Value, json};
 
-use crate::api::{Stream, call, call_as};
+use crate::api::{Stream, call, call_as, send};
 use crate::check_in::{check_in, published, secret};
-use crate::support::{Cloud, Host, assert_has, eventually, items, request, text};
+use crate::support::{Cloud, Host, Postgres, assert_has, eventually, items, request, text};
 
 fn create(host: &Host, line: &str) -> String {
     host.run(&format!("token create {line}")).trim().into()
@@ -201,4 +201,22 @@ fn an_expired_token_says_so_and_gives_up_its_name() {
     eventually("the name was free", || {
         call(&host, "POST", "/v1/tokens", json!({"name": "brief", "role": "read"})).0 == 200
     });
+}
+
+#[test]
+fn servers_that_share_a_database_share_tokens_keys_and_revocations() {
+    let postgres = Postgres::up();
+    let [one, other] = [(); 2].map(|()| postgres.host(&Host::demo("")));
+    let token = create(&one, "ci --role operate -e demo --ttl 1h");
+    let mut stream = Stream::open(&other, &token, "", "");
+    let add = |host| send(host, &token, "POST", "/v1/machines", &[("idempotency-key", "k")], "{}");
+    let [first, second] = std::thread::scope(|scope| {
+        [&one, &other].map(|host| scope.spawn(move || add(host))).map(|sent| sent.join().unwrap())
+    });
+    assert_eq!((first.status().as_u16(), first.body()), (200, second.body()));
+    stream.until("added");
+    assert_eq!(other.machine_ids(), ["0"]);
+    one.run("token revoke ci");
+    assert_eq!(add(&other).status(), 401);
+    assert_has(stream.rest(), "event: ended");
 }

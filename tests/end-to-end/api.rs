@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::http::Response;
 use serde_json::{Value, json};
 
-use crate::support::{Cloud, Host, Server, assert_has, items, output, request, text};
+use crate::support::{Cloud, Host, Postgres, Server, assert_has, items, output, request, text};
 
 pub fn send(
     host: &Host,
@@ -145,7 +145,12 @@ fn paged(host: &Host, list: &str, query: &str, field: &str) -> Vec<String> {
 
 #[test]
 fn lists_are_searched_filtered_and_paged() {
-    let host = Host::dummy("");
+    search_filter_and_page(Host::dummy(""));
+    let postgres = Postgres::up();
+    search_filter_and_page(postgres.host(&Host::demo("")));
+}
+
+fn search_filter_and_page(host: Host) {
     host.run("machine add -n 5 --zone zone-a");
     host.run("machine add --name Build-Box --zone zone-b");
     host.apply("[pools.a]\ncount = 3\nconstraints = 'zones=zone-b'\n[pools.b]\n[pools.c]");

@@ -4,14 +4,13 @@ use serde_json::json;
 
 use super::{create, holder, operations};
 use crate::api::{Stream, call_as};
-use crate::support::{Cloud, Host, assert_has, items};
+use crate::support::{Cloud, Host, Postgres, assert_has, items};
 
 const HERE: &str =
     "[environments.secret-env]\nprovider = 'dummy'\n[environments.demo]\nprovider = 'dummy'";
 
 /// Machines 0 and 1, a volume and a pool are in `secret-env`. The pool `web` has machine 2.
-fn two_environments() -> Host {
-    let host = Host::serving(HERE);
+fn filled(host: Host) -> Host {
     host.run("machine add -e secret-env --name secret-machine --port 4444");
     host.run("volume create secret-volume --size 1G -e secret-env");
     for (pool, environment) in [("secret-pool", "secret-env"), ("web", "demo")] {
@@ -90,7 +89,7 @@ fn sees_no_secret(host: &Host, token: &str) {
 
 #[test]
 fn a_token_for_an_environment_meets_no_other() {
-    let host = two_environments();
+    let host = filled(Host::serving(HERE));
     let token = create(&host, "team --role admin -e demo");
     sees_no_secret(&host, &token);
 
@@ -114,7 +113,16 @@ fn a_token_for_an_environment_meets_no_other() {
 
 #[test]
 fn a_token_for_a_pool_meets_nothing_else_in_its_environment() {
-    let host = two_environments();
+    limit_to_a_pool(filled(Host::serving(HERE)));
+}
+
+#[test]
+fn limits_hold_on_postgres() {
+    let postgres = Postgres::up();
+    limit_to_a_pool(filled(postgres.host(HERE)));
+}
+
+fn limit_to_a_pool(host: Host) {
     host.run("machine add -e demo --name secret-neighbour --port 4444");
     host.apply("[pools.secret-too]\nenvironment = 'demo'\ncount = 1\nports = ['4444']");
     host.run("volume create secret-near --size 1G -e demo");
