@@ -26,6 +26,7 @@ fn a_deployment_moves_from_sqlite_to_postgres_and_back_whole() {
     host.run("restore first.db");
     host.start();
     host.until_state("paused");
+    assert!(!host.path("hostler.db").exists());
     host.run("env resume demo");
     host.settle();
     assert_eq!(holdings(&host), before);
@@ -69,11 +70,14 @@ fn what_is_no_backup_is_refused_and_nothing_is_lost() {
     let good = std::fs::read(host.path("good.db")).unwrap();
     host.write("short.db", &good[..good.len() / 2]);
     host.write("empty.db", "");
+    Host::dummy("").run(&format!("backup {}", host.path("foreign.db").display()));
     for (file, cause) in [
         ("short.db", "malformed"),
         ("empty.db", "no backup of Hostler's"),
         ("hostler.toml", "not a database"),
-        ("absent.db", "absent.db"),
+        ("absent.db", "cannot read absent.db"),
+        ("foreign.db", "is another than the one here"),
+        ("hostler.db", "in use"),
     ] {
         assert_has(host.fails(&format!("restore {file} --yes")), cause);
     }

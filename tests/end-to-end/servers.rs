@@ -204,3 +204,30 @@ fn a_password_in_the_url_is_never_shown() {
     assert_has(&complaint, "does not exist");
     assert!(!complaint.contains("hunter2"), "{complaint}");
 }
+
+#[test]
+fn a_lease_that_could_not_be_given_back_is_given_back_later() {
+    let postgres = Postgres::up();
+    let environments = Host::demo("") + "[environments.other]\nprovider = 'dummy'\n";
+    let first = postgres.host(&environments);
+    first.settle();
+    postgres.sql("ALTER TABLE leases ADD CONSTRAINT held CHECK (server IS NOT NULL)");
+    let second = postgres.host(&environments);
+    eventually("giving back failed", || first.log().contains("violates check constraint"));
+    postgres.sql("ALTER TABLE leases DROP CONSTRAINT held");
+    eventually("each ran one", || postgres.sql("SELECT count(DISTINCT server) FROM leases") == "2");
+    second.settle();
+}
+
+#[test]
+fn a_server_that_lacks_an_environment_runs_the_rest_and_says_when_no_one_runs_that() {
+    let postgres = Postgres::up();
+    let mut both = postgres.host(&(Host::demo("") + "[environments.other]\nprovider = 'dummy'\n"));
+    both.run("machine add -e other --wait");
+    let one = postgres.host(&Host::demo(""));
+    assert!(one.json("status")["config_error"].is_null());
+    both.terminate();
+    one.run("machine add -e demo --wait");
+    eventually("it was said", || one.run("status").contains("no live server has it configured"));
+    assert_has(one.fails("wait --timeout 0s"), "no live server has it configured");
+}

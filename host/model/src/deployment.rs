@@ -29,6 +29,8 @@ pub struct Deployment {
     pub provider_errors: Vec<String>,
     /// Why the file as it is now was refused.
     pub config_error: Option<String>,
+    /// Why `environments` lacks one that should be in force, if that is so.
+    pub gap: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +69,7 @@ impl Deployment {
         let names = || own().map(|one| &one.name);
         let found = match name {
             Some(name) => self.environments.get(name),
-            None => own().next().filter(|_| own().nth(1).is_none()),
+            None => own().next().filter(|_| own().nth(1).is_none() && self.gap.is_none()),
         };
         found.ok_or_else(|| {
             let cause = match name {

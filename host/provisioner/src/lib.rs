@@ -30,7 +30,7 @@ pub use check::check;
 pub use cloud::{Cloud, Listed, Listing};
 pub use hosts::Hosts;
 
-use membership::{Digests, Share};
+use membership::{Digests, Running, Share};
 
 /// What a provider is bound to, beside its environment's configuration.
 pub struct Seat {
@@ -80,6 +80,7 @@ pub struct Provisioner {
     store: Store,
     loops: BTreeMap<String, (watch::Sender<Assignment>, JoinHandle<()>)>,
     share: watch::Receiver<Share>,
+    running: Running,
     /// None where the database is this server's alone.
     membership: Option<(watch::Sender<Digests>, JoinHandle<()>)>,
 }
@@ -89,11 +90,15 @@ impl Provisioner {
         tracing::info!(badge = store.badge(), "provisioner started");
         let (sharing, share) =
             watch::channel(if store.is_shared() { Share::None } else { Share::All });
+        let running = Running::default();
         let membership = store.is_shared().then(|| {
             let (sender, receiver) = watch::channel(BTreeMap::new());
-            (sender, tokio::spawn(membership::run(store.clone(), receiver, sharing)))
+            (
+                sender,
+                tokio::spawn(membership::run(store.clone(), receiver, sharing, running.clone())),
+            )
         });
-        Self { store, loops: BTreeMap::new(), share, membership }
+        Self { store, loops: BTreeMap::new(), share, running, membership }
     }
 
     /// Starts an environment's loop, or hands it a new assignment. Calls in flight finish on the
@@ -109,7 +114,8 @@ impl Provisioner {
         }
         let (sender, receiver) = watch::channel(assignment);
         let span = tracing::info_span!("provisioner", environment = name);
-        let run = tenancy::run(self.store.clone(), self.share.clone(), receiver);
+        let run =
+            tenancy::run(self.store.clone(), self.running.clone(), self.share.clone(), receiver);
         self.loops.insert(name, (sender, tokio::spawn(run.instrument(span))));
     }
 

@@ -2,7 +2,7 @@
 //! environments.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hostler_model::servers::Server;
@@ -61,8 +61,19 @@ impl Share {
     }
 }
 
+/// The environments whose loops hold their lease, or are taking it.
+#[derive(Clone, Default)]
+pub struct Running(Arc<Mutex<HashSet<String>>>);
+
+impl Running {
+    pub fn names(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 struct Member {
     store: Store,
+    running: Running,
     server: Server,
     share: watch::Sender<Share>,
     /// Since when every heartbeat has got through.
@@ -74,10 +85,11 @@ pub async fn run(
     store: Store,
     mut configured: watch::Receiver<Digests>,
     share: watch::Sender<Share>,
+    running: Running,
 ) {
     let name = hostler_model::text::plain(&whoami::hostname().unwrap_or_default(), 64);
     let server = Server { badge: store.badge().into(), name, environments: BTreeMap::new() };
-    let mut member = Member { store, server, share, steady_since: None };
+    let mut member = Member { store, running, server, share, steady_since: None };
     loop {
         member.server.environments.clone_from(&configured.borrow_and_update());
         let failure = match timeout(LEASES_LAST, member.round()).await {
@@ -139,6 +151,14 @@ impl Member {
             *share = Share::Some(term, own);
             !same
         });
+        drop(snapshot);
+
+        // A loop gives its lease back itself, but that may have failed.
+        for (name, _) in roster.leases.iter().filter(|(_, badge)| **badge == self.server.badge) {
+            if !self.share.borrow().has(name) && !self.running.names().contains(name) {
+                self.store.give_back(name, false).await?;
+            }
+        }
         Ok(())
     }
 }

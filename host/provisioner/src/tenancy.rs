@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::executor::{Executor, Exit};
-use crate::membership::{Share, Term};
+use crate::membership::{Running, Share, Term};
 use crate::{Assignment, Cloud, Seat};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -48,6 +48,7 @@ impl Tenancy {
 /// Runs until the assignment's sender is dropped.
 pub async fn run(
     store: Store,
+    running: Running,
     mut share: watch::Receiver<Share>,
     mut assignment: watch::Receiver<Assignment>,
 ) {
@@ -60,7 +61,10 @@ pub async fn run(
             }
             continue;
         }
-        match hold(&store, &share, &mut assignment).await {
+        running.names().insert(name.clone());
+        let outcome = hold(&store, &share, &mut assignment).await;
+        running.names().remove(&name);
+        match outcome {
             Ok(()) => {}
             Err(Error::Fenced) => tracing::warn!("{}", Error::Fenced),
             Err(error) => {

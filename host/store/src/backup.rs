@@ -106,6 +106,18 @@ impl Store {
     pub async fn restore(&self, backup: &Backup) -> Result<Vec<String>> {
         let (mut from, mut writer) = (backup.store.read().await?.db, self.write().await?);
         let present = writer.environments().await?;
+        for theirs in backup.store.read().await?.environments().await? {
+            let is_other = |own: &&Environment| own.name == theirs.name && own.mark != theirs.mark;
+            if let Some(Environment { name, .. }) = present.iter().find(is_other)
+                && !writer.holds_nothing(name).await?
+            {
+                return Err(invalid!(
+                    "environment {name} of the backup is another than the one here, whose instances would be \
+                     lost from sight; destroy that first, or restore into an empty database"
+                )
+                .into());
+            }
+        }
         let counters: Vec<(String, i64)> =
             sql("SELECT name, value FROM counters").rows(&mut writer.db).await?;
         for table in &backup.tables {

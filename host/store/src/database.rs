@@ -8,10 +8,12 @@ use sqlx::migrate::{MigrateError, Migration, Migrator};
 use sqlx::pool::PoolOptions;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgPool, SqlSafeStr, SqlitePool};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, SqlSafeStr, SqlitePool,
+};
 use url::Url;
 
-use crate::sql::Db;
+use crate::sql::{Db, in_time};
 use crate::{Error, PAGE, Result};
 
 /// Writers take turns on PostgreSQL as they do on SQLite. So no two deadlock, and events are
@@ -81,16 +83,22 @@ fn migration_error(error: MigrateError) -> Error {
     }
 }
 
+/// The pool's own test of a returned connection has no deadline.
+async fn answers(connection: &mut PgConnection) -> sqlx::Result<bool> {
+    let answer = tokio::time::timeout(Duration::from_secs(5), connection.ping()).await;
+    answer.unwrap_or(Err(sqlx::Error::PoolTimedOut)).map(|()| true)
+}
+
 /// After a restart of the server, each idle connection fails once and is dropped.
 async fn begin(pool: &PgPool, statement: &'static str) -> Result<Db> {
     for _ in 0..pool.num_idle() {
-        match pool.begin_with(statement).await {
+        match in_time(pool.begin_with(statement)).await {
             Ok(db) => return Ok(Db::Postgres(db)),
             Err(sqlx::Error::PoolTimedOut) => return Err(sqlx::Error::PoolTimedOut.into()),
             Err(error) => tracing::debug!(%error, "trying another connection"),
         }
     }
-    Ok(Db::Postgres(pool.begin_with(statement).await?))
+    Ok(Db::Postgres(in_time(pool.begin_with(statement)).await?))
 }
 
 /// That of the last migration.
@@ -158,11 +166,13 @@ impl Database {
                 }
                 connection.close().await?;
                 let lazy = |connections, patience| {
-                    pool(connections, patience).connect_lazy_with(options.clone())
+                    pool(connections, patience)
+                        .after_release(|connection, _| Box::pin(answers(connection)))
+                        .connect_lazy_with(options.clone())
                 };
                 Ok(Self::Postgres {
                     writer: lazy(1, 60),
-                    readers: lazy(READERS, 20),
+                    readers: lazy(READERS, 10),
                     aside: lazy(3, 3),
                 })
             }

@@ -52,13 +52,25 @@ pub enum Error {
     #[error("another host has taken the environment over, or it was restored")]
     Fenced,
     #[error("the database failed: {0}")]
-    Database(#[from] sqlx::Error),
-    #[error("the database is from a newer release of Hostler; upgrade, or restore a backup")]
+    Database(String),
+    #[error(
+        "the database is from a newer release of Hostler; upgrade, or restore a backup into an empty one"
+    )]
     TooNew,
     #[error("the database cannot be brought up to date: {0}")]
     Migration(MigrateError),
     #[error("the database holds a record that cannot be read: {0}")]
     Damaged(String),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(match error {
+            sqlx::Error::Database(error) => error.message().into(),
+            sqlx::Error::PoolTimedOut => "it cannot be reached, or is too busy".into(),
+            error => error.to_string(),
+        })
+    }
 }
 
 impl From<serde_json::Error> for Error {

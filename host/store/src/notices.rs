@@ -9,7 +9,7 @@ use sqlx::postgres::PgListener;
 use tokio::sync::{Notify, watch};
 
 use crate::Result;
-use crate::sql::{Db, sql};
+use crate::sql::{Db, in_time, sql};
 
 const CHANNEL: &str = "hostler";
 
@@ -61,10 +61,10 @@ impl Notices {
         let mut listener = PgListener::connect_with(pool).await?;
         listener.eager_reconnect(false);
         listener.listen(CHANNEL).await?;
-        // Anything may have been missed in the meantime.
+        // Anything may have been missed in the meantime. A long silence starts this anew, too.
         self.commits.send_replace(());
         self.all_orders().values().for_each(|orders| orders.notify_one());
-        while let Some(notice) = listener.try_recv().await? {
+        while let Some(notice) = in_time(listener.try_recv()).await? {
             if let Some((_, name)) =
                 notice.payload().split_once(' ').filter(|(badge, _)| *badge != self.badge)
             {

@@ -2,17 +2,21 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, FromRow, Postgres, Sqlite};
+use tokio::time::timeout;
 
 use crate::Result;
 use crate::rows::decode;
 
 /// Rows in one statement, well within any database's limit on parameters.
 pub const CHUNK: usize = 250;
+/// For one exchange with PostgreSQL, the wait for the turn to write included.
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An open transaction. Dropped, it rolls back.
 pub enum Db {
@@ -24,9 +28,14 @@ impl Db {
     pub async fn commit(self) -> Result<()> {
         Ok(match self {
             Self::Sqlite(db) => db.commit().await,
-            Self::Postgres(db) => db.commit().await,
+            Self::Postgres(db) => in_time(db.commit()).await,
         }?)
     }
+}
+
+/// A connection whose other end has vanished would otherwise hang for a quarter of an hour.
+pub async fn in_time<T>(exchange: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    timeout(PATIENCE, exchange).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))
 }
 
 /// A null keeps its type, since PostgreSQL needs it.
@@ -83,7 +92,7 @@ macro_rules! run {
     ($sql:ident, $db:ident, $make:path, |$query:ident, $connection:ident| $run:expr) => {
         match $db {
             Db::Sqlite(db) => run!(@ $make(AssertSqlSafe($sql.text)), $sql.values, db, $query, $connection, $run),
-            Db::Postgres(db) => run!(@ $make(AssertSqlSafe(numbered($sql.text))), $sql.values, db, $query, $connection, $run),
+            Db::Postgres(db) => in_time(async { Ok(run!(@ $make(AssertSqlSafe(numbered($sql.text))), $sql.values, db, $query, $connection, $run)) }).await?,
         }
     };
     (@ $made:expr, $values:expr, $db:ident, $query:ident, $connection:ident, $run:expr) => {{

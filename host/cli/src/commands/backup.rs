@@ -42,6 +42,10 @@ pub async fn backup(Backup { file }: Backup, home: &Home) -> Result<()> {
 pub async fn restore(Restore { file, yes }: Restore, home: &Home) -> Result<()> {
     let url = database::configured(home)?;
     home.create()?;
+    let source = file.canonicalize().with_context(|| format!("cannot read {}", file.display()))?;
+    // What its server did from now on would be left behind.
+    let is_own = home.folder.join("hostler.db").canonicalize().is_ok_and(|own| own == source);
+    let _lock = is_own.then(|| home.lock()).transpose().context("that database is in use")?;
     let scratch = tempfile::tempdir_in(&home.folder)?;
     let backup = hostler_store::Backup::open(&file, scratch.path()).await;
     let backup = backup.with_context(|| format!("cannot restore {}", file.display()))?;

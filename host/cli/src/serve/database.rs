@@ -42,7 +42,7 @@ pub async fn occupied(store: &Store) -> Result<Vec<Environment>> {
 }
 
 /// Naming a PostgreSQL database must not leave the machines in the home's own with no one to end them.
-pub async fn check_nothing_is_left_behind(home: &Home, store: &Store) -> Result<()> {
+pub async fn set_aside_the_homes_own(home: &Home, store: &Store) -> Result<()> {
     let Location::File(path) = locate(home, None) else { return Ok(()) };
     if !store.is_shared() || !path.exists() {
         return Ok(());
@@ -55,11 +55,18 @@ pub async fn check_nothing_is_left_behind(home: &Home, store: &Store) -> Result<
         .find(|one| one.host.is_none() && known.iter().all(|known| known.mark != one.mark))
     {
         bail!(
-            "{0} still holds environment {1}, which the configured database does not know; move it there with \
-             `hostler restore {0}`",
+            "{0} still holds environment {1}, which the configured database does not know; if that is new, \
+             fill it with `hostler restore {0}`, and if not, run `hostler env destroy` on the old one first",
             path.display(),
             left.name
         );
+    }
+    if !held.is_empty() {
+        // A mistake in the configuration must not bring a second owner of its machines to life.
+        let retired =
+            path.with_extension(format!("db.moved-{}", jiff::Timestamp::now().as_second()));
+        std::fs::rename(&path, &retired)?;
+        tracing::info!(file = %retired.display(), "the earlier database is set aside");
     }
     Ok(())
 }

@@ -77,7 +77,7 @@ impl Server {
         // The reloader reports a file that is refused.
         let url = database::configured(&home).ok().flatten();
         let (store, _) = database::open(&home, url.clone()).await?;
-        database::check_nothing_is_left_behind(&home, &store).await?;
+        database::set_aside_the_homes_own(&home, &store).await?;
         let reloader = Reloader::new(home.clone(), store.clone(), url)?;
         reloader.reload().await;
         match Listening::first(

@@ -1,6 +1,7 @@
 //! Puts the configuration file and the providers folder in force, whole or not at all.
 
 mod containers;
+mod coverage;
 mod identity;
 
 use std::collections::BTreeMap;
@@ -22,7 +23,7 @@ use hostler_sandbox::{Binding, Component};
 use hostler_server::Host;
 use hostler_store::Store;
 use tokio::sync::{Mutex, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 use super::providers::{Providers, Stamp};
@@ -34,6 +35,8 @@ const QUIET: Duration = Duration::from_millis(30);
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
 /// A list of providers waits this long for those that are being compiled.
 const LIST_PATIENCE: Duration = Duration::from_secs(300);
+const COVERAGE_EVERY: Duration = Duration::from_secs(5);
+const COVERAGE_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Reloader {
@@ -48,6 +51,7 @@ struct InForce {
     assignments: BTreeMap<String, Assignment>,
     server: Option<ServerConfig>,
     listener_error: Option<String>,
+    unattended: Option<String>,
 }
 
 struct Loader {
@@ -65,6 +69,8 @@ struct Loader {
     /// The one that the store is open on.
     database: Option<Url>,
     awaits_other_database: bool,
+    /// When the other servers' environments were last looked at.
+    covered: Instant,
     stopped: bool,
 }
 
@@ -91,6 +97,7 @@ impl Reloader {
             good: None,
             database,
             awaits_other_database: false,
+            covered: Instant::now(),
             stopped: false,
         };
         Ok(Self { store, loader: Arc::new(Mutex::new(loader)), current })
@@ -102,6 +109,16 @@ impl Reloader {
         let mut loader = self.loader.lock().await;
         let again = refused || loader.providers.has_successors();
         loader.reload(again).await;
+        if self.store.is_shared() && loader.covered.elapsed() >= COVERAGE_EVERY {
+            loader.covered = Instant::now();
+            let current = self.current.borrow().clone();
+            // Requests wait for this lock, so it does not wait for a database that is away.
+            if let Ok(Ok(unattended)) =
+                timeout(COVERAGE_PATIENCE, loader.unattended(&current)).await
+            {
+                self.current.send_modify(|current| current.unattended = unattended);
+            }
+        }
     }
 
     pub fn server(&self) -> Option<ServerConfig> {
@@ -137,8 +154,10 @@ impl Host for Reloader {
         let reload = tokio::spawn(async move { loader.lock().await.reload(false).await });
         _ = timeout(REQUEST_PATIENCE, reload).await;
         let current = self.current.borrow();
-        match (&current.deployment.config_error, &current.listener_error) {
+        let other_error = current.listener_error.as_ref().or(current.unattended.as_ref());
+        match (&current.deployment.config_error, other_error) {
             (None, Some(error)) => Arc::new(Deployment {
+                gap: current.unattended.clone(),
                 config_error: Some(error.clone()),
                 ..(*current.deployment).clone()
             }),
@@ -213,6 +232,7 @@ impl Loader {
         next.deployment = Arc::new(Deployment {
             environments: environments.collect(),
             provider_errors,
+            gap: config_error.clone().filter(|_| self.good.is_none()),
             config_error,
         });
         self.current.send_replace(next);
@@ -293,7 +313,9 @@ impl Loader {
                 prepared => changed.extend(prepared?),
             }
         }
-        if let Some(mistake) = self.abandoned(config).await.map_err(|error| error.to_string())? {
+        if let Some(mistake) =
+            self.abandoned(config, current).await.map_err(|error| error.to_string())?
+        {
             return Err(source.explain(&mistake));
         }
 
@@ -370,27 +392,5 @@ impl Loader {
         config.check_against(&configured.manifest)?;
         let egress = Egress::new(config, &configured.manifest.endpoints, self.folder()).await?;
         Ok(Some(Prepared { configured, component, egress }))
-    }
-
-    /// An environment whose machines the new configuration would leave with no one to end them.
-    async fn abandoned(&self, config: &Config) -> hostler_store::Result<Option<Mistake>> {
-        let mut snapshot = self.store.read().await?;
-        for stored in snapshot.environments().await?.into_iter().filter(|one| one.host.is_none()) {
-            let name = &stored.name;
-            let (keys, how) = match config.environments.get(name) {
-                Some(kept) if kept.provider == stored.provider => continue,
-                Some(_) => (vec!["provider"], format!("keep the provider `{}`", stored.provider)),
-                None => (Vec::new(), "put it back".into()),
-            };
-            let stopping = !stored.abandoned && snapshot.census(name).await?.leaving() > 0;
-            if stopping || !snapshot.holds_nothing(name).await? {
-                let cause = format!(
-                    "it still has machines, volumes, pools, open launches or instances to stop; {how}, and run `hostler env destroy {name}` first"
-                );
-                return Ok(Some(Mistake::at(keys, cause).in_environment(name)));
-            }
-        }
-        drop(snapshot);
-        self.abandoned_containers(config).await
     }
 }
