@@ -1,10 +1,13 @@
 //! Containers on machines, and the changing of options. Outside the lab, no made-up address
 //! is within the `container-networks`, so none is dialled.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use crate::check_in::{post, secret, user_data};
-use crate::support::{Cloud, Host, LxdLab, assert_has, eventually, refuse, text};
+use crate::support::{Cloud, Host, LxdLab, assert_has, eventually, output, refuse, text};
 
 const NETWORKS: &str = "container-networks = ['127.77.0.0/16']\ndetach-timeout = '1s'";
 
@@ -84,6 +87,8 @@ fn a_machine_with_containers_goes_only_by_force() {
     }
     host.run("volume create data --size 1G --machine 0/lxd/0");
     assert_has(host.fails("machine remove 0 --force"), "holds 1 volume");
+    assert_has(host.fails("env destroy acme"), "2 machines, and 1 volume with all their data");
+    host.run("env check");
     host.run("volume remove data --yes");
 
     host.run("machine remove 0 --force");
@@ -197,6 +202,13 @@ fn a_container_runs_on_a_real_lxd_takes_a_profile_and_goes_before_its_host() {
     assert_eq!(lab.instances()[0]["profiles"], json!(["default", "extra"]));
     host.fails(r#"machine set 0/lxd/0 --option profiles=["default","absent"] --wait"#);
     assert_has(host.run("status"), "cannot change its options");
+    let ssh = host.write("ssh", "#!/bin/sh\necho \"$@\"");
+    std::fs::set_permissions(ssh, Permissions::from_mode(0o755)).unwrap();
+    let mut login = host.command("machine ssh --force --host-user ops 0/lxd/0");
+    let words = output(login.env("PATH", format!("{}:/usr/bin", host.path("").display())));
+    assert_has(&words, "-oProxyCommand=ssh -W '[%h]:%p'");
+    assert_has(&words, "-l ops -- 127.0.0.1");
+
     host.run("env pause demo");
     assert_has(host.fails("machine remove 0/lxd/0 --wait"), "0/lxd is paused");
     assert_eq!(lab.instances().len(), 1);

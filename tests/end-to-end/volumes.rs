@@ -43,6 +43,8 @@ fn a_volume_waits_for_its_machine_and_outlives_it() {
         "waits for machine 0 to run",
     );
     host.run("volume create spare --size 1G --machine db");
+    host.run("volume detach spare");
+    assert_eq!(host.json("volume create spare --size 2G")["size_mib"], 2048);
     host.run("volume remove spare --yes");
     host.run("env resume demo");
     host.settle();

@@ -8,9 +8,9 @@ import shutil
 import subprocess
 import sys
 import time
-import urllib.error
 import urllib.request
 from pathlib import Path
+from urllib.error import HTTPError
 
 URL, SECRET = "@URL@", "@SECRET@"
 ROOT = os.environ.get("HOSTLER_AGENT_ROOT", "")
@@ -32,7 +32,7 @@ def call(route: str, token: str, body: object) -> object:
         try:
             return json.load(urllib.request.urlopen(request, timeout=30))
         except OSError as error:
-            if isinstance(error, urllib.error.HTTPError) and error.code < 500:
+            if isinstance(error, HTTPError) and error.code < 500 and error.code != 429:
                 sys.exit(f"hostler-agent: {error.read().decode()}")
             tries += 1
             if tries == 100:

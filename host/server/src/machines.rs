@@ -331,6 +331,11 @@ pub async fn set_options(
     let Machine { id, environment, .. } = find(&api, &mut api.store.read().await?, &word).await?;
     let configured = deployment.environment(Some(&environment))?;
     let change = |options: &mut Object, launched: bool| {
+        if let Some((key, _)) =
+            request.options.iter().find(|(key, new)| new.is_null() && !options.contains_key(*key))
+        {
+            return Err(invalid!("machine {id} has no option `{key}` to drop"));
+        }
         options.extend(request.options);
         options.retain(|_, value| !value.is_null());
         configured.check_options(options)?;

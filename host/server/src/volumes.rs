@@ -28,6 +28,7 @@ fn view(volume: Volume, waits: Option<&Waits>) -> VolumeView {
     let current = attachment.filter(|one| one.machine == machine);
     VolumeView {
         status: volume.status(),
+        removing: volume.removing,
         message: wait.map(|reason| reason.message.clone()).or_else(|| volume.explanation()),
         machine,
         read_only: wish

@@ -55,6 +55,10 @@ pub async fn wait(api: Api, Body(request): Body<WaitFor>) -> Reply<Progress> {
     let selected = deployment.select(request.environment.as_deref())?;
     let names: BTreeSet<_> = selected.map(|configured| configured.name.clone()).collect();
     let (mut commits, deadline) = (api.store.commits(), deadline(request.timeout_ms));
+    let names_nothing = request.environment.is_none()
+        && request.machines.is_none()
+        && request.pools.is_none()
+        && request.volume.is_none();
     let mut last = false;
     let pools = request.pools.or_else(|| api.reach().pools.clone().map(Vec::from_iter));
     loop {
@@ -75,9 +79,9 @@ pub async fn wait(api: Api, Body(request): Body<WaitFor>) -> Reply<Progress> {
         }
         let Tally { mut progress, concerned, working, .. } = tally;
         progress.settled = !working;
-        // With no configuration in force, nothing is being done about anything.
-        let stalled =
-            deployment.config_error.as_ref().filter(|_| deployment.environments.is_empty());
+        // Nothing is being done about an environment that is not in force.
+        let none = deployment.config_error.as_ref().filter(|_| names.is_empty());
+        let stalled = none.or(deployment.gap.as_ref().filter(|_| names_nothing));
         progress.settled &= stalled.is_none();
         if progress.settled || last {
             explain(&mut snapshot, reach, &mut progress, &concerned, request.machines.as_ref())

@@ -122,6 +122,14 @@ impl Transaction {
             Some(same) if same.removing => {
                 return taken("is being removed; `hostler wait` for that".into());
             }
+            // One that waits for no machine and was never made is simply asked for anew.
+            Some(same)
+                if same.stage == Stage::Pending
+                    && same.chore().is_none()
+                    && same.wish.is_none() =>
+            {
+                self.ledger.add_volume(new)?
+            }
             Some(same) if same.stage != Stage::Refused => {
                 let elsewhere = new.zone.is_some() && same.zone.is_some() && new.zone != same.zone;
                 if same.spec != new.spec || elsewhere {

@@ -98,7 +98,9 @@ impl Session {
         }
         ensure!(!status.environments.is_empty(), "no environment is configured");
         let mut all = BTreeMap::<String, Vec<Finding>>::new();
-        for EnvironmentView { name, .. } in status.environments {
+        // A host that has yet to check in is no fault of the configuration.
+        let asked = |one: &EnvironmentView| one.host.is_none() || name.is_some();
+        for EnvironmentView { name, .. } in status.environments.into_iter().filter(asked) {
             let findings = self.client.post(&["environments", &name, "check"], request).await?;
             all.insert(name, findings);
         }
@@ -123,15 +125,21 @@ impl Session {
 
     async fn destroy(&self, Destroy { name, yes, force, no_wait, timeout }: Destroy) -> Result<()> {
         if !yes {
-            let status = self.summary(Some(&name)).await?;
-            let machines: u64 =
-                status.environments.iter().flat_map(|one| one.counts.values()).sum();
-            let volumes = match status.environments.iter().map(|one| one.volumes).sum() {
+            let mut going = self.summary(Some(&name)).await?.environments;
+            for derived in self.summary(None).await?.environments {
+                if let Some(host) = derived.host
+                    && self.detail(&host.to_string()).await?.machine.environment == name
+                {
+                    going.push(derived);
+                }
+            }
+            let machines: u64 = going.iter().flat_map(|one| one.counts.values()).sum();
+            let volumes = match going.iter().map(|one| one.volumes).sum() {
                 0_u64 => String::new(),
                 volumes => format!(", and {} with all their data", count(volumes, "volume")),
             };
             output::confirm(&format!(
-                "destroy all that {name} holds: {}, with any containers{volumes}",
+                "destroy all that {name} holds: {}{volumes}",
                 count(machines, "machine")
             ))?;
         }

@@ -151,11 +151,15 @@ impl Session {
                     .client
                     .post(&["machines", &machine, "options"], &SetOptions { options })
                     .await?;
-                self.see_through("Changing", &accepted, &waiting).await?;
-                match self.detail(&machine).await?.options_refusal {
-                    Some(refusal) => bail!(refusal),
-                    None => Ok(()),
+                self.announce("Changing", &accepted)?;
+                if waiting.wait {
+                    self.reach(&Goal::machines(&accepted.machines), waiting.timeout).await?;
+                    if let Some(refusal) = self.detail(&machine).await?.options_refusal {
+                        bail!(refusal);
+                    }
+                    self.tell("Done.")?;
                 }
+                Ok(())
             }
             Command::Hold { machines, duration, release } => {
                 let request = HoldMachines { machines, hold: Hold { duration, release } };
@@ -180,6 +184,14 @@ impl Session {
         self.client.get(&["machines", machine], &()).await
     }
 
+    fn announce(&self, verb: &str, accepted: &Accepted) -> Result<()> {
+        self.show(accepted, |accepted| {
+            format!("{verb} {}.", output::machines(&accepted.machines))
+        })?;
+        output::notes(&accepted.notes);
+        Ok(())
+    }
+
     /// Says what was accepted and, if asked, waits for it.
     pub(super) async fn see_through(
         &self,
@@ -187,10 +199,7 @@ impl Session {
         accepted: &Accepted,
         waiting: &Waiting,
     ) -> Result<()> {
-        self.show(accepted, |accepted| {
-            format!("{verb} {}.", output::machines(&accepted.machines))
-        })?;
-        output::notes(&accepted.notes);
+        self.announce(verb, accepted)?;
         if waiting.wait {
             let progress = self.reach(&Goal::machines(&accepted.machines), waiting.timeout).await?;
             let left =

@@ -164,22 +164,21 @@ impl Session {
                         Mib(size_mib)
                     ))?;
                 }
-                let volume: VolumeView = self
-                    .client
-                    .post(&["volumes", &name, "remove"], &RemoveVolume { force })
-                    .await?;
-                self.show(&volume, sentence)?;
-                if waiting.wait {
-                    self.reach(&Goal::volume(&volume.name), waiting.timeout).await?;
-                    self.tell("Done.")?;
-                }
-                return Ok(());
+                (
+                    self.client
+                        .post(&["volumes", &name, "remove"], &RemoveVolume { force })
+                        .await?,
+                    waiting,
+                )
             }
         };
         if !waiting.wait {
             return self.show(&volume, sentence);
         }
         self.reach(&Goal::volume(&volume.name), waiting.timeout).await?;
+        if volume.removing {
+            return self.show(&volume, |volume| format!("Volume {} is gone.", volume.name));
+        }
         self.show(&self.client.get(&["volumes", &volume.name], &()).await?, sentence)
     }
 

@@ -59,6 +59,8 @@ pub struct VolumeView {
     pub environment: String,
     pub role: Role,
     pub status: VolumeStatus,
+    /// It has been ordered deleted, though its status may show what holds that up.
+    pub removing: bool,
     /// Why it waits, or what is wrong.
     pub message: Option<String>,
     /// The cloud's id.

@@ -257,6 +257,7 @@ impl Ledger {
 
     fn observe_stray(&mut self, seen: &Instance, listed: bool) {
         let Some(stray) = self.strays.get_mut(&seen.id).filter(|_| listed) else { return };
+        stray.message.take_if(|_| stray.missing);
         (stray.listed, stray.missing) = (true, false);
         match (seen.state, stray.fate) {
             (InstanceState::Terminated, _) | (InstanceState::Terminating, Fate::Orphan) => {
@@ -289,6 +290,11 @@ impl Ledger {
                 match stray.fate {
                     Fate::Orphan => self.retire(id),
                     Fate::Stop if deleted || lasting => self.retire(id),
+                    Fate::Stop if stray.listed => {
+                        stray.message = Some(
+                            "it is not listed, and counts as gone after `missing-after`".into(),
+                        );
+                    }
                     _ => {}
                 }
             } else if let Some(&machine) = bound.get(id) {
