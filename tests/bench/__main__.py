@@ -9,7 +9,7 @@ from . import ec2, reads, sandbox
 from .hostler import DUMMY, Cost, serving
 
 Costs = dict[str, Cost]
-PARTS = ("floor", "tofu", "scale", "pools", "reads", "sandbox")
+PARTS = ("floor", "tofu", "scale", "pools", "volumes", "reads", "sandbox")
 
 
 def median(runs: int, measure: Callable[[], Costs]) -> Costs:
@@ -95,6 +95,27 @@ def pools(binary: Path, runs: int) -> None:
     print(f"=> scaling one pool beside 50,000 machines takes {ratio:.2f}x its time alone")
 
 
+def with_volumes(binary: Path, count: int) -> Costs:
+    phases = {
+        "create": [f"machine add -n {count} --scratch-volume cache=1G --wait"],
+        "check": ["env resume bench", "wait"],
+        "list": ["volume list --json"],
+        "add one": ["volume create data --size 1G --machine 0 --wait"],
+        "destroy": ["env destroy bench --yes"],
+    }
+    with serving(binary, DUMMY, {}) as host:
+        return {phase: host.measure(*commands) for phase, commands in phases.items()}
+
+
+def volumes(binary: Path, runs: int) -> None:
+    small, large = (
+        show(f"{count} volumes", median(runs, partial(with_volumes, binary, count)))
+        for count in (500, 5000)
+    )
+    for phase, cost in large.items():
+        print(f"=> {phase}: 5,000 take {cost.wall_s / small[phase].wall_s:.1f}x the time of 500")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("binary", type=Path)
@@ -111,6 +132,8 @@ def main() -> None:
         scale(binary, arguments.runs)
     if "pools" in parts:
         pools(binary, arguments.runs)
+    if "volumes" in parts:
+        volumes(binary, arguments.runs)
     if "reads" in parts:
         reads.run(binary, 1000, arguments.machines)
     if "sandbox" in parts:

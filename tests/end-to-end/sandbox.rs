@@ -30,7 +30,11 @@ fn api_answers(host: &Host) -> String {
         let query = if path.ends_with("/wait") { "?timeout=1s" } else { "" };
         format!("{:?}", get(&(Vec::from_iter(parts).join("/") + query)))
     };
-    routes.filter(|(_, route)| route["get"].is_object()).map(answer).collect()
+    // The stream never ends, and has what /v1/events has.
+    routes
+        .filter(|(path, route)| route["get"].is_object() && !path.ends_with("/stream"))
+        .map(answer)
+        .collect()
 }
 
 /// Runs a machine, a provider that hunts for the secrets and a `provider check`, with every log on,

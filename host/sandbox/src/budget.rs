@@ -1,8 +1,8 @@
 //! Limits that span an environment's calls, where a limit on each call would not be enough.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fmt::{self, Debug, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Instant;
 
 use hostler_model::provider::{CloudResult, Page};
@@ -45,6 +45,22 @@ impl Gathered {
             known.truncate(REMEMBERED_PAGES);
         }
         Ok(page)
+    }
+}
+
+/// An environment has one quota, however many times its provider is bound.
+#[derive(Default)]
+pub struct LogQuotas(Mutex<HashMap<String, Weak<LogQuota>>>);
+
+impl LogQuotas {
+    pub fn of(&self, environment: &str) -> Arc<LogQuota> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.get(environment).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let quota = Arc::default();
+            all.retain(|_, quota| quota.strong_count() > 0);
+            all.insert(environment.into(), Arc::downgrade(&quota));
+            quota
+        })
     }
 }
 

@@ -8,6 +8,7 @@ use hostler_model::text::plain;
 use hostler_model::{Invalid, invalid};
 use wasmtime::component::{InstancePre, Linker};
 
+use crate::budget::LogQuotas;
 use crate::call::Call;
 use crate::exports::Exports;
 use crate::http::Interference;
@@ -21,6 +22,7 @@ pub(crate) struct Loaded {
     manifest: Manifest,
     pub pre: InstancePre<Call>,
     pub exports: Exports,
+    pub logs: LogQuotas,
 }
 
 fn because(what: &str, error: &wasmtime::Error) -> Invalid {
@@ -65,7 +67,12 @@ impl Component {
         let bound = bound.map_err(|_| invalid!("it did not describe itself in time"))?;
         let (exports, description) =
             bound.map_err(|error| because("it does not keep to hostler:provider@0.1.0", &error))?;
-        Ok(Self(Arc::new(Loaded { manifest: convert::manifest(description)?, pre, exports })))
+        Ok(Self(Arc::new(Loaded {
+            manifest: convert::manifest(description)?,
+            pre,
+            exports,
+            logs: LogQuotas::default(),
+        })))
     }
 
     pub fn manifest(&self) -> &Manifest {

@@ -74,11 +74,11 @@ impl Sandboxed {
         interference: Option<Arc<dyn Interference>>,
     ) -> Self {
         Self {
+            log: component.logs.of(&binding.name),
             component,
             binding,
             interference,
             gathered: Gathered::default(),
-            log: Arc::default(),
         }
     }
 
