@@ -14,6 +14,8 @@ async fn known(api: &Api, name: &str) -> Result<(), Refusal> {
 }
 
 async fn view(api: &Api, name: &str) -> Reply<EnvironmentView> {
+    // This passes a pause or its end on to the environments of its containers, before the answer.
+    api.host.deployment().await;
     Ok(Json(views::environment(&mut api.store.read().await?, api.reach(), name).await?))
 }
 
