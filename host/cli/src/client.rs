@@ -165,6 +165,10 @@ impl Client {
             anyhow!(
                 "the server at {url} did not answer ({cause}); `hostler status` shows what took effect"
             )
+        } else if cause.contains("CaUsedAsEndEntity") {
+            anyhow!(
+                "the server at {url} presents an authority's certificate; its own needs basicConstraints=CA:FALSE"
+            )
         } else if cause.contains("certificate") {
             anyhow!(
                 "the server at {url} is not trusted ({cause}); for a private authority, set HOSTLER_CA_FILE"

@@ -204,6 +204,20 @@ pub async fn apply(api: Api, Body(request): Body<Apply>) -> Reply<FleetPlan> {
         // Pools take their defaults from it, and a wrong default would roll them.
         return Err(invalid!("mend the server's configuration first: {error}").into());
     }
+    // Such a token reaches wherever its pools are, so a new one would choose where it reaches.
+    if api.caller.token.as_ref().is_some_and(|one| one.environments.is_empty()) {
+        let mut snapshot = api.store.read().await?;
+        for name in
+            api.reach().pools.iter().flatten().filter(|name| request.pools.contains_key(*name))
+        {
+            if snapshot.pool(name).await?.is_none() {
+                let cause = format!(
+                    "there is no pool `{name}`, and a token that names no environment cannot create it"
+                );
+                return Err(Refusal::new(StatusCode::FORBIDDEN, cause));
+            }
+        }
+    }
     let declare = |(name, pool): (&String, _)| {
         declare(&deployment, name, pool).map_err(|one| in_pool(name, one))
     };

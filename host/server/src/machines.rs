@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::Path;
+use axum::http::StatusCode;
 use hostler_model::api::{
     Accepted, AddMachines, HoldMachines, MAX_MACHINES, MachineDetail, MachinePage, MachineQuery,
     Problem, RemoveMachines, RetryMachines, SetOptions,
@@ -269,6 +270,10 @@ pub async fn remove(api: Api, Body(request): Body<RemoveMachines>) -> Reply<Acce
     let selection = select(&api, &mut api.store.read().await?, &request.machines).await?;
     if selection.is_empty() {
         return Err(invalid!("name at least one machine").into());
+    }
+    if request.keep_instance && api.reach().pools.is_some() {
+        let cause = "this token is limited to pools, and a kept instance would run on beyond them";
+        return Err(Refusal::new(StatusCode::FORBIDDEN, cause));
     }
     let removal =
         Removal { keep_instance: request.keep_instance, force: request.force, wholesale: false };

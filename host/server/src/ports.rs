@@ -103,10 +103,18 @@ pub async fn change(api: Api, Body(request): Body<ChangePorts>) -> Reply<PortsCh
     let pools =
         snapshot.pool_ports(&environment).await?.into_iter().filter(|(pool, _)| reaches(pool));
     others.extend(pools.map(|(pool, ports)| (ports, format!("the ports of pool {pool}"))));
-    if !matches!(scope, PortScope::Machine(_)) {
-        let own = snapshot.port_sets(&environment).await?.into_iter();
-        others.extend(own.map(|ports| (ports, "the own ports of some machines".into())));
+    let mut own = Vec::new();
+    match scope {
+        PortScope::Environment => own = snapshot.port_sets(&environment).await?,
+        PortScope::Pool(pool) => {
+            for (ports, ids) in snapshot.machine_ports(&environment).await? {
+                let machines = snapshot.machines_by_id(&ids).await?;
+                own.extend(machines.iter().any(|one| one.pool() == Some(pool)).then_some(ports));
+            }
+        }
+        PortScope::Machine(_) => {}
     }
+    others.extend(own.into_iter().map(|ports| (ports, "the own ports of some machines".into())));
     for closing in &request.close {
         let through = others.iter().find(|(ports, _)| ports.letting_in(closing).next().is_some());
         notes.extend(through.map(|(_, whose)| {

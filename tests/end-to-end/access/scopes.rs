@@ -143,6 +143,14 @@ fn limit_to_a_pool(host: Host) {
     assert_has(scaler.run("events"), "web: scaled from 1 to 2  (by scaler)");
     let elsewhere = create(&host, "both --pool web -e secret-env");
     assert!(holder(&host, &elsewhere).machines().is_empty());
+
+    assert_has(scaler.fails("machine remove 2 --keep-instance"), "would run on beyond them");
+    let closing = scaler.command("port close --pool web 4444").output().unwrap();
+    assert!(!String::from_utf8_lossy(&closing.stderr).contains("stays open"));
+    host.run("pool remove web --yes");
+    host.settle();
+    scaler.write("fleet.toml", "[pools.web]\nenvironment = 'demo'");
+    assert_has(scaler.fails("apply fleet.toml"), "cannot create it");
 }
 
 #[test]
